@@ -1,0 +1,1 @@
+"""The command line: parse, call a stage, print. The only code that knows the terminal."""

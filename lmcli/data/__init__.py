@@ -1,0 +1,1 @@
+"""Readers, tokenizers, token shards and packing. Does not import torch."""

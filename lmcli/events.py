@@ -1,0 +1,58 @@
+"""What lower layers report while they work. With no listener, messages go to the `lmcli` logger."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Message:
+    text: str
+    is_warning: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Sent as often as the sender likes; the listener decides how often to draw."""
+
+    activity: str
+    done: float
+    total: float | None = None
+    unit: str = ""
+    figures: Mapping[str, float] = field(default_factory=dict)
+    finished: bool = False
+
+
+Event = Message | Progress
+Listener = Callable[[Event], None]
+
+
+def _log(event: Event) -> None:
+    if isinstance(event, Message):
+        logging.getLogger("lmcli").log(logging.WARNING if event.is_warning else logging.INFO, event.text)
+
+
+_listeners: list[Listener] = [_log]
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Send the events of every thread to `listener` alone for the length of the block."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.pop()
+
+
+def emit(event: Event) -> None:
+    _listeners[-1](event)
+
+
+def note(text: str) -> None:
+    emit(Message(text))
+
+
+def warn(text: str) -> None:
+    emit(Message(text, is_warning=True))

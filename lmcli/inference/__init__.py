@@ -1,0 +1,1 @@
+"""Batched and streaming model runs."""

@@ -1,0 +1,1 @@
+"""One config translation and weight-name map for each model family."""

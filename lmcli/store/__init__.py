@@ -1,0 +1,1 @@
+"""The workspace, manifests and atomic writes."""

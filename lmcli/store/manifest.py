@@ -1,0 +1,75 @@
+"""`lmcli.json`: what a folder holds, how it was made, and whether it is finished."""
+
+import hashlib
+import platform
+import sys
+import time
+from dataclasses import asdict, dataclass, field, fields
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from lmcli import __version__
+from lmcli.errors import InputError
+from lmcli.store.atomic import read_json, write_json
+
+MANIFEST_FILE = "lmcli.json"
+FORMAT_VERSION = 1
+
+
+def _library_versions() -> dict[str, str]:
+    versions = {"lmcli": __version__, "python": platform.python_version()}
+    return versions | {
+        name: metadata.version(name) for name in ("torch", "tokenizers", "safetensors", "numpy")
+    }
+
+
+@dataclass
+class Manifest:
+    kind: str  # tokenizer, shards or model
+    settings: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)  # absolute path -> SHA-256
+    result: dict[str, Any] = field(default_factory=dict)
+    finished: bool = False
+    format_version: int = FORMAT_VERSION
+    started: float = field(default_factory=time.time)
+    command: list[str] = field(default_factory=lambda: ["lmcli", *sys.argv[1:]])
+    versions: dict[str, str] = field(default_factory=_library_versions)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MANIFEST_FILE, asdict(self))
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """The folder's manifest, or None for a folder that lmcli did not make."""
+    path = folder / MANIFEST_FILE
+    if not path.is_file():
+        return None
+    stored = read_json(path)
+    version = stored.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"has format version {version}, and this lmcli reads up to {FORMAT_VERSION}. Upgrade lmcli.",
+            folder,
+        )
+    expected = {"kind": str, "settings": dict, "inputs": dict, "result": dict, "finished": bool}
+    for name, kind in (expected | {"format_version": int, "started": float}).items():
+        if not isinstance(stored.get(name), kind):
+            raise InputError(f"is damaged: '{name}' is missing or of the wrong type.", path)
+    return Manifest(**{entry.name: stored[entry.name] for entry in fields(Manifest) if entry.name in stored})
+
+
+def read_finished_manifest(folder: Path) -> Manifest | None:
+    manifest = read_manifest(folder)
+    if manifest is not None and not manifest.finished:
+        raise InputError(
+            f"this {manifest.kind} folder is unfinished: its run is still going, or stopped early. "
+            "Finish that run, delete the folder, or name another.",
+            folder,
+        )
+    return manifest
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

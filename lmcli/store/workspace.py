@@ -1,0 +1,57 @@
+"""The workspace: where stages write without `-o`, and where they look for an input left out."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from lmcli.errors import InputError
+from lmcli.store.manifest import Manifest, read_finished_manifest, read_manifest
+
+
+def workspace_root() -> Path:
+    return Path(os.environ.get("LMCLI_DIR") or "runs")
+
+
+def cache_folder(cache_dir: str | Path | None = None) -> Path:
+    """Where token shards and corpora read from stdin are kept."""
+    return Path(cache_dir) if cache_dir else workspace_root() / "cache"
+
+
+def new_run_folder(name: str) -> Path:
+    """Create the next folder of the series `name-001`, `name-002`, ..."""
+    root = workspace_root()
+    root.mkdir(parents=True, exist_ok=True)
+    matches = (re.fullmatch(rf"{re.escape(name)}-(\d+)", entry.name) for entry in root.iterdir())
+    number = max((int(match[1]) for match in matches if match), default=0)
+    while True:
+        number += 1
+        folder = root / f"{name}-{number:03d}"
+        try:
+            folder.mkdir()
+        except FileExistsError:  # another process took this number first
+            continue
+        return folder
+
+
+def runs_newest_first() -> list[tuple[Path, Manifest]]:
+    root = workspace_root()
+    folders = [entry for entry in root.iterdir() if not entry.name.startswith(".")] if root.is_dir() else []
+    runs = [(folder, manifest) for folder in folders if (manifest := read_manifest(folder))]
+    return sorted(runs, key=lambda run: run[1].started, reverse=True)
+
+
+def newest(fits: Callable[[Manifest], bool]) -> Path | None:
+    """The newest stage that fits. An unfinished one is an error, never a step back to an older one."""
+    for folder, manifest in runs_newest_first():
+        if fits(manifest):
+            read_finished_manifest(folder)
+            return folder
+    return None
+
+
+def newest_of_kind(kind: str, way_out: str) -> Path:
+    folder = newest(lambda manifest: manifest.kind == kind)
+    if folder is None:
+        raise InputError(f"there is no {kind} in the workspace '{workspace_root()}'. {way_out}")
+    return folder

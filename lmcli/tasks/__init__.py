@@ -1,0 +1,1 @@
+"""One file for each task: records to tokens, loss, predictions and metrics."""

@@ -1,0 +1,1 @@
+"""The training loop, optimizers, schedules and checkpoints. Knows no task by name."""
