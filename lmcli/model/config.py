@@ -1,0 +1,94 @@
+"""The settings that make the one transformer a BERT, a GPT, a ModernBERT or a Llama."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from lmcli.errors import InputError
+
+# "pooler" alone is BERT's stored pooler with nothing above it; "span" is extractive QA's start and end.
+Head = Literal["lm", "nsp", "pooler", "sequence", "token", "span"]
+Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    family: str  # transformers' `model_type`
+    vocab_size: int
+    width: int
+    layers: int
+    attention_heads: int
+    key_value_heads: int
+    head_size: int
+    mlp_width: int
+    max_length: int  # usable positions
+
+    causal: bool = False
+    windows: tuple[
+        int | None, ...
+    ] = ()  # for each layer, how far a token sees to either side; () is no limit
+    rotary_bases: tuple[float, ...] = ()  # for each layer; () means learned positions
+    position_offset: int = 0  # RoBERTa's table starts after its pad id
+    segment_count: int = 0
+
+    norm: Literal["layer", "rms"] = "layer"
+    norm_epsilon: float = 1e-5
+    pre_norm: bool = False  # a pre-norm stack also ends with a norm
+    embedding_norm: bool = False  # with pre_norm, it stands in for the first block's attention norm
+    activation: Activation = "gelu"
+    gated: bool = False
+    norm_bias: bool = True
+    attention_bias: bool = True
+    mlp_bias: bool = True
+
+    dropout: float = 0.0  # on embeddings and residual branches
+    attention_dropout: float = 0.0
+    classifier_dropout: float = 0.0
+
+    heads: tuple[Head, ...] = ()
+    labels: tuple[str, ...] = ()  # of a sequence or token head
+    tied: bool = True
+    lm_bias: bool = False
+    transform_before: tuple[Head, ...] = ()  # the heads that read through a dense, activation, norm layer
+    transform_activation: Activation = "gelu"
+    transform_bias: bool = True
+    pooler_activation: Activation | None = None  # None: the family has no pooler
+    pooling: Literal["first", "last", "mean"] = "first"
+    sequence_bias: bool = True
+
+    # Entries of config.json that change no computation here and are written back as they came.
+    extra: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        sizes = (
+            "vocab_size",
+            "width",
+            "layers",
+            "attention_heads",
+            "key_value_heads",
+            "head_size",
+            "mlp_width",
+        )
+        for name in (*sizes, "max_length"):
+            value = getattr(self, name)
+            if not isinstance(value, int) or value < 1:
+                raise InputError(f"a model's {name} must be a whole number above 0, not {value!r}.")
+        if self.attention_heads % self.key_value_heads:
+            raise InputError(
+                f"{self.attention_heads} heads cannot share {self.key_value_heads} key/value heads."
+            )
+        if self.rotary_bases and self.head_size % 2:
+            raise InputError(f"rotary positions need an even head size, not {self.head_size}.")
+        for name in ("dropout", "attention_dropout", "classifier_dropout"):
+            if not 0 <= getattr(self, name) < 1:
+                raise InputError(f"{name} must be at least 0 and under 1, not {getattr(self, name)}.")
+
+    def window(self, layer: int) -> int | None:
+        return self.windows[layer] if self.windows else None
+
+    @property
+    def has_pooler(self) -> bool:
+        return self.pooler_activation is not None and bool({"pooler", "nsp", "sequence"} & set(self.heads))
+
+    @property
+    def has_transform(self) -> bool:
+        return bool(set(self.transform_before) & set(self.heads))

@@ -1,0 +1,47 @@
+"""Small layers. They allocate their weights and leave them unset, for a loader or `initialise` to fill."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lmcli.model.config import ModelConfig
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+    "silu": functional.silu,
+    "tanh": torch.tanh,
+}
+
+
+class Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """Drawing weights that a checkpoint then replaces would cost seconds at every start."""
+
+
+class Embedding(nn.Embedding):
+    def reset_parameters(self) -> None:
+        """As for `Linear`."""
+
+
+def make_norm(config: ModelConfig) -> nn.Module:
+    if config.norm == "rms":
+        return nn.RMSNorm(config.width, config.norm_epsilon)
+    return nn.LayerNorm(config.width, config.norm_epsilon, bias=config.norm_bias)
+
+
+def rotary_factors(positions: Tensor, head_size: int, base: float) -> tuple[Tensor, Tensor]:
+    """Cosines and signed sines, each [tokens, 1, head_size], for `rotate`."""
+    frequencies = 1 / base ** (torch.arange(0, head_size, 2, device=positions.device).float() / head_size)
+    angles = positions[:, None, None].float() * frequencies
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Turn the pairs (i, i + head_size / 2) of x [tokens, heads, head_size]."""
+    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, dims=-1), sin).to(x.dtype)

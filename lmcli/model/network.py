@@ -1,0 +1,132 @@
+"""The transformer with the heads that its config names."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from lmcli.data.packing import Packed
+from lmcli.kernels.dropout import dropout
+from lmcli.kernels.loss import score_targets, summed_cross_entropy
+from lmcli.model.config import Head, ModelConfig
+from lmcli.model.inputs import KeyValueCache, prepare_inputs, to_device
+from lmcli.model.layers import ACTIVATIONS, Linear, make_norm
+from lmcli.model.transformer import Transformer
+
+
+class HeadTransform(nn.Module):
+    def __init__(self, config: ModelConfig):
+        super().__init__()
+        self.dense = Linear(config.width, config.width, bias=config.transform_bias)
+        self.activation = ACTIVATIONS[config.transform_activation]
+        self.norm = make_norm(config)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(self.activation(self.dense(x)))
+
+
+class Network(nn.Module):
+    """Calling it on a packed batch gives the hidden states of the rows that are read; a head takes those."""
+
+    def __init__(self, config: ModelConfig):
+        super().__init__()
+        self.config = config
+        self.attention_backend = "torch"
+        self.compute_dtype = torch.float32
+        width, heads = config.width, config.heads
+        self.transformer = Transformer(config)
+        if config.has_transform:
+            self.transform = HeadTransform(config)
+        if config.has_pooler:
+            self.pooler = Linear(width, width)
+        if "lm" in heads and not config.tied:
+            self.lm_output = Linear(width, config.vocab_size, bias=False)
+        self.lm_bias = (
+            nn.Parameter(torch.zeros(config.vocab_size)) if "lm" in heads and config.lm_bias else None
+        )
+        if "nsp" in heads:
+            self.nsp = Linear(width, 2)
+        if "sequence" in heads:
+            self.classifier = Linear(width, len(config.labels), bias=config.sequence_bias)
+        elif "token" in heads or "span" in heads:
+            self.classifier = Linear(width, 2 if "span" in heads else len(config.labels))
+
+    @property
+    def device(self) -> torch.device:
+        return self.transformer.embeddings.tokens.weight.device
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def place(self, device: torch.device, compute_dtype: torch.dtype, attention_backend: str) -> Self:
+        """Weights stay in fp32; products run in `compute_dtype` inside `autocast()`."""
+        self.compute_dtype = compute_dtype
+        self.attention_backend = attention_backend
+        return self.to(device)
+
+    def autocast(self) -> torch.autocast:
+        if self.compute_dtype == torch.float32:
+            return torch.autocast(self.device.type, enabled=False)
+        return torch.autocast(self.device.type, self.compute_dtype)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return to_device(array, self.device)
+
+    def forward(
+        self, packed: Packed, past: KeyValueCache | None = None, slots: np.ndarray | None = None
+    ) -> Tensor:
+        return self.transformer(
+            prepare_inputs(packed, self.config, self.device, self.attention_backend, past, slots)
+        )
+
+    def _features(self, hidden: Tensor, head: Head) -> Tensor:
+        if head in self.config.transform_before:
+            hidden = self.transform(hidden)
+        if head in ("nsp", "sequence") and self.config.pooler_activation:
+            hidden = ACTIVATIONS[self.config.pooler_activation](self.pooler(hidden))
+        if head in ("sequence", "token"):
+            hidden = dropout(hidden, self.config.classifier_dropout * self.training)
+        return hidden
+
+    def _lm_operands(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        output = self.transformer.embeddings.tokens if self.config.tied else self.lm_output
+        return self._features(hidden, "lm"), output.weight, self.lm_bias
+
+    def lm_logits(self, hidden: Tensor) -> Tensor:
+        """[rows, vocabulary], so only for a few rows; `lm_loss` and `lm_scores` take any number."""
+        return functional.linear(*self._lm_operands(hidden)).float()
+
+    def lm_loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        return summed_cross_entropy(*self._lm_operands(hidden), targets)
+
+    def lm_scores(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return score_targets(*self._lm_operands(hidden), targets)
+
+    def nsp_logits(self, first_rows: Tensor) -> Tensor:
+        """[sequences, 2]: is next, is random."""
+        return self.nsp(self._features(first_rows, "nsp")).float()
+
+    def token_logits(self, hidden: Tensor) -> Tensor:
+        head: Head = "span" if "span" in self.config.heads else "token"
+        return self.classifier(self._features(hidden, head)).float()
+
+    def pooled_rows(self, length: int) -> np.ndarray:
+        """The rows of a sequence that `sequence_logits` needs."""
+        if self.config.pooling == "mean":
+            return np.arange(length)
+        return np.array([0 if self.config.pooling == "first" else length - 1])
+
+    def mean_of_rows(self, hidden: Tensor, packed: Packed) -> Tensor:
+        """[sequences, width]. A product, because `index_add` on a GPU adds in no fixed order."""
+        counts = self.tensor(np.diff(packed.row_offsets))
+        owners = self.tensor(np.repeat(np.arange(len(counts)), np.diff(packed.row_offsets)))
+        belongs = owners == torch.arange(len(counts), device=self.device)[:, None]
+        return (belongs.to(hidden.dtype) @ hidden).float() / counts[:, None].clamp(min=1)
+
+    def sequence_logits(self, hidden: Tensor, packed: Packed) -> Tensor:
+        if self.config.pooling == "mean":
+            hidden = self.mean_of_rows(hidden, packed)
+        return self.classifier(self._features(hidden, "sequence")).float()
