@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmcli.kernels.flash import FlashPlan
 from lmcli.kernels.sdpa import SdpaPlan
 from lmcli.kernels.spans import Spans, find_spans
 
@@ -92,6 +93,12 @@ def _planned(spans: Spans, device: torch.device, backend: str) -> Layout:
 
 
 def _plan(spans: Spans, device: torch.device, backend: str) -> Plan:
-    if backend == "torch":
+    if backend == "triton":
+        from lmcli.kernels.triton_op import TritonPlan  # slow to import, and absent from most CPU installs
+
+        return TritonPlan(spans, device)
+    if backend == "torch-flash" and FlashPlan.covers(spans):
+        return FlashPlan(spans, device)
+    if backend in ("torch", "torch-flash"):
         return SdpaPlan(spans, device)
     raise ValueError(f"unknown attention back end {backend!r}")

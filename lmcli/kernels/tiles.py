@@ -1,0 +1,29 @@
+"""The tile settings that the Triton kernels ship with."""
+
+from typing import NamedTuple
+
+HEAD_SIZES = (32, 64, 128)
+
+
+class Tile(NamedTuple):
+    queries: int
+    keys: int
+    warps: int
+    stages: int
+
+
+class Tiles(NamedTuple):
+    forward: Tile
+    backward_queries: Tile
+    backward_keys: Tile
+
+
+# By head size and whether there is dropout.
+TILES = {
+    (32, False): Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 3)),
+    (32, True): Tiles(Tile(64, 64, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
+    (64, False): Tiles(Tile(128, 64, 8, 3), Tile(64, 64, 4, 3), Tile(32, 64, 4, 3)),
+    (64, True): Tiles(Tile(64, 64, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
+    (128, False): Tiles(Tile(128, 32, 8, 3), Tile(64, 32, 4, 2), Tile(16, 64, 4, 2)),
+    (128, True): Tiles(Tile(64, 32, 4, 3), Tile(64, 32, 4, 2), Tile(16, 64, 4, 2)),
+}
