@@ -1,0 +1,249 @@
+"""A corpus: files, folders or stdin, read as documents as often as a stage needs."""
+
+import json
+import os
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from lmcli import events
+from lmcli.data.documents import Piece, check_rule, describe_rule, detect_rule, document_pieces, text_pieces
+from lmcli.data.records import ReadOptions
+from lmcli.data.textfile import STDIN, logical_suffix, read_lines
+from lmcli.data.tokenizer import without_surrogates
+from lmcli.errors import InputError
+from lmcli.store.atomic import PARTIAL_SUFFIX, sync
+from lmcli.store.manifest import MANIFEST_FILE, file_hash
+
+_RECORD_RULE = "record"
+_RECORD_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+_HEAD_CHARACTERS = 1 << 18
+# Among this many files, one that is not huge is taken to be a document: an article, a chapter, a book.
+_MANY_FILES = 20
+_LARGEST_DOCUMENT_FILE = 1 << 20
+_PIPED_FOLDER = "piped"
+
+
+@dataclass(frozen=True)
+class CorpusOptions:
+    input_format: str | None = None
+    encoding: str | None = None
+    text_columns: tuple[str, ...] = ()
+    documents: str | None = None  # line, blank, file, wiki, or a pattern that a document's first line matches
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text_columns", tuple(self.text_columns))  # a manifest gives a list
+
+
+@dataclass(frozen=True)
+class CorpusFile:
+    path: Path
+    sha256: str
+    rule: str
+    record_format: str | None = None  # None leaves it to the record reader
+
+
+@dataclass(frozen=True)
+class Corpus:
+    sources: list[str]  # absolute, and with a pipe replaced by its kept copy
+    files: list[CorpusFile]
+    options: CorpusOptions
+
+    @classmethod
+    def open(cls, sources: Sequence[str | Path], options: CorpusOptions, cache: Path) -> Self:
+        if not sources:
+            raise InputError("no corpus was given. Name text or JSONL files, folders, or - for stdin.")
+        if options.documents is not None:
+            check_rule(options.documents)
+        paths = [_kept_path(source, cache) for source in sources]
+        listed = [_folder_files(path, cache) if path.is_dir() else [path] for path in paths]
+        is_among_many = sum(map(len, listed)) >= _MANY_FILES
+        files: list[CorpusFile] = []
+        for source, path, members in zip(sources, paths, listed, strict=True):
+            if path.is_dir():
+                files += _examine_folder(path, members, options, is_among_many)
+                continue
+            try:
+                files.append(_examine(path, options, is_among_many))
+            except InputError as error:
+                name = "stdin" if str(source) == STDIN else source
+                raise InputError(error.cause, error.path and name, error.line) from error
+        _report_rules(files, options)
+        return cls([str(path) for path in paths], files, options)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return {str(file.path): file.sha256 for file in self.files}
+
+    @property
+    def documents_rule(self) -> str:
+        """What was used, for people to read: `wiki`, say, or `blank, record` where the files differ."""
+        return ", ".join(sorted({file.rule for file in self.files}))
+
+    def pieces(self, activity: str | None = None) -> Iterator[Piece]:
+        """Every document in order, in pieces of a bounded size. With an `activity`, progress is reported."""
+        is_plain = all(logical_suffix(file.path) == file.path.suffix for file in self.files)
+        total = sum(file.path.stat().st_size for file in self.files) / 1e6 if is_plain else None
+        done = reported = 0
+        for file in self.files:
+            for piece in self._file_pieces(file):
+                yield piece
+                done += len(piece[0].encode())
+                if activity and done > reported + 1e6:
+                    reported = done
+                    events.emit(events.Progress(activity, done / 1e6, total and max(total, done / 1e6), "MB"))
+        if activity and reported:
+            events.emit(events.Progress(activity, done / 1e6, done / 1e6, "MB", finished=True))
+
+    def _file_pieces(self, file: CorpusFile) -> Iterator[Piece]:
+        if file.rule == _RECORD_RULE:
+            return _record_pieces(file, self.options)
+        return document_pieces(read_lines(file.path, self.options.encoding), file.rule)
+
+
+def _record_pieces(file: CorpusFile, options: CorpusOptions) -> Iterator[Piece]:
+    from lmcli.data.readers import stream_records
+
+    blank_count = record_count = 0
+    reading = ReadOptions(file.record_format, options.encoding, options.text_columns)
+    for record in stream_records(file.path, reading):
+        if record.error:
+            raise record.error
+        record_count += 1
+        if text := "\n".join(part for part in (record.text, record.text_pair) if part and not part.isspace()):
+            yield from text_pieces(without_surrogates(text))
+        else:
+            blank_count += 1
+    if blank_count == record_count:
+        raise InputError(
+            "has no record with text. Name the field that holds it with --text-column.", file.path
+        )
+    if blank_count:
+        events.warn(f"{file.path}: skipped {blank_count:,} of {record_count:,} records, which have no text.")
+
+
+def _kept_path(source: str | Path, cache: Path) -> Path:
+    if str(source).startswith("hf:"):
+        raise InputError("hub data sets cannot be read as a corpus. Export this one as JSONL.", source)
+    if str(source) == STDIN:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError("nothing is piped in. Pipe a corpus in, or name its files.", "stdin")
+        return _keep(sys.stdin.buffer, cache)
+    path = Path(source)
+    if path.is_fifo():
+        with path.open("rb") as pipe:
+            return _keep(pipe, cache)
+    if (path / MANIFEST_FILE).is_file():
+        raise InputError("is a folder that lmcli wrote, and text is needed here. Name the corpus.", path)
+    return path.absolute()
+
+
+def _keep(pipe: BinaryIO, cache: Path) -> Path:
+    """A pipe can be read only once, so it is copied, under a name that its content decides."""
+    folder = cache.absolute() / _PIPED_FOLDER
+    aside = folder / f".{os.getpid()}{PARTIAL_SUFFIX}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with aside.open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+            sync(aside)
+            return aside.replace(folder / file_hash(aside)[:16])
+        finally:
+            aside.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot be written: {error.strerror}. Choose another --cache-dir.", cache
+        ) from error
+
+
+def _folder_files(folder: Path, cache: Path) -> list[Path]:
+    """In an order that every machine shares; hidden files and what lmcli wrote are no part of a corpus."""
+    files: list[Path] = []
+    seen = {cache.resolve()}
+    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
+        place = Path(parent).resolve()
+        if place in seen or MANIFEST_FILE in names:
+            folders.clear()
+            continue
+        seen.add(place)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files += (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+    return [path for path in files if path.is_file()]
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    raise InputError(f"cannot be read: {error.strerror}.", error.filename) from error
+
+
+def _examine_folder(
+    folder: Path, members: list[Path], options: CorpusOptions, is_among_many: bool
+) -> list[CorpusFile]:
+    files, refused = [], []
+    for path in members:
+        try:
+            files.append(_examine(path, options, is_among_many))
+        except InputError as error:
+            refused.append(error)
+    if not files:
+        raise refused[0] if refused else InputError("holds no files. Name a folder of text files.", folder)
+    if refused:
+        events.warn(
+            f"Skipped {len(refused):,} of {len(members):,} files in {folder}. The first: {refused[0]}"
+        )
+    return files
+
+
+def _examine(path: Path, options: CorpusOptions, is_among_many: bool) -> CorpusFile:
+    if options.input_format == "parquet" or logical_suffix(path) == ".parquet":
+        raise InputError("is Parquet, which cannot be read as a corpus. Export it as JSONL.", path)
+    head = _head(path, options.encoding)
+    record_format = options.input_format
+    if record_format is None and logical_suffix(path) not in _RECORD_SUFFIXES:
+        record_format = "jsonl" if _starts_as_jsonl(head) else None if options.text_columns else "text"
+    if record_format not in ("text", "txt"):
+        return CorpusFile(path, file_hash(path), _RECORD_RULE, record_format)
+    rule = options.documents or detect_rule(head)
+    is_document = is_among_many and path.stat().st_size <= _LARGEST_DOCUMENT_FILE
+    if options.documents is None and rule != "wiki" and is_document:
+        rule = "file"
+    return CorpusFile(path, file_hash(path), rule)
+
+
+def _head(path: Path, encoding: str | None) -> list[str]:
+    head: list[str] = []
+    size = 0
+    for line in read_lines(path, encoding):
+        if head or not line.isspace():
+            head.append(line)
+            size += len(line)
+        if size > _HEAD_CHARACTERS:
+            break
+    if not head:
+        raise InputError("is empty. A corpus needs text.", path)
+    return head
+
+
+def _starts_as_jsonl(head: list[str]) -> bool:
+    try:
+        return isinstance(json.loads(head[0]), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _report_rules(files: list[CorpusFile], options: CorpusOptions) -> None:
+    counts = Counter(file.rule for file in files)
+    meanings = [
+        ("each record" if rule == _RECORD_RULE else describe_rule(rule))
+        + (f" ({count:,} of the files)" if len(counts) > 1 else "")
+        for rule, count in counts.items()
+    ]
+    has_text_files = set(counts) != {_RECORD_RULE}
+    hint = " Set another rule with --documents." if has_text_files and options.documents is None else ""
+    events.note(f"A document is {'; '.join(meanings)}.{hint}")
+    if options.documents is not None and not has_text_files:
+        events.warn("--documents applies to plain text only; pass --input-format text to read this as such.")

@@ -1,0 +1,155 @@
+"""Reading a tokenizer folder, ours or a published model's, into a `tokenizers` pipeline and its settings."""
+
+from pathlib import Path
+from typing import Any
+
+from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import Tokenizer as Backend
+
+from lmcli.errors import InputError
+from lmcli.store.atomic import read_json
+
+TOKENIZER_FILE = "tokenizer.json"
+CONFIG_FILE = "tokenizer_config.json"
+CHAT_TEMPLATE_FILE = "chat_template.jinja"
+ROLES = ("pad", "unk", "cls", "sep", "mask", "bos", "eos")
+END_OF_TEXT = "<|endoftext|>"
+BERT_NAMES = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+_SENTENCEPIECE_NAMES = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}
+# Many published folders name no special tokens. The first of these keys in the vocabulary tells the family.
+_NAMES_BY_FAMILY = {
+    "[CLS]": BERT_NAMES,
+    "<mask>": _SENTENCEPIECE_NAMES | {"cls": "<s>", "sep": "</s>", "mask": "<mask>"},
+    END_OF_TEXT: dict.fromkeys(("unk", "bos", "eos"), END_OF_TEXT),
+    "<unk>": _SENTENCEPIECE_NAMES,
+}
+
+
+def read_tokenizer(folder: Path) -> tuple[Backend, dict[str, Any]]:
+    """The pipeline, and the settings worth keeping: `*_token` names, inputs, length and chat template."""
+    if not folder.is_dir():
+        raise InputError("is not a folder. Name the folder that holds tokenizer.json.", folder)
+    config = _optional_json(folder / "special_tokens_map.json") | _optional_json(folder / CONFIG_FILE)
+    model_type = _optional_json(folder / "config.json").get("model_type")
+    backend = _read_pipeline(folder, config, model_type)
+    backend.no_padding()
+    backend.no_truncation()
+    try:
+        _apply_options(backend, config)
+        _add_listed_tokens(backend, config, _optional_json(folder / "added_tokens.json"))
+        settings: dict[str, Any] = _name_special_tokens(backend, config)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"has damaged tokenizer settings ({error}). Fetch them again.", folder) from error
+    if backend.post_processor is None and not (folder / TOKENIZER_FILE).is_file():
+        backend.post_processor = _classic_processor(backend, settings)
+    if model_type == "distilbert":  # BERT's tokenizer on a model with no segment embeddings
+        settings["model_input_names"] = ["input_ids", "attention_mask"]
+    kept = {"model_input_names": list, "model_max_length": int, "chat_template": str | list}
+    settings |= {key: config[key] for key, kind in kept.items() if isinstance(config.get(key), kind)}  # type: ignore[arg-type]
+    if (folder / CHAT_TEMPLATE_FILE).is_file():
+        settings["chat_template"] = (folder / CHAT_TEMPLATE_FILE).read_text("utf-8", errors="replace")
+    return backend, settings
+
+
+def _optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}
+
+
+def _read_pipeline(folder: Path, config: dict[str, Any], model_type: str | None) -> Backend:
+    candidates = (folder / name for name in (TOKENIZER_FILE, "vocab.txt", "vocab.json"))
+    path = next((path for path in candidates if path.is_file()), None)
+    if path is None:
+        raise InputError(
+            "holds no tokenizer: it needs tokenizer.json, vocab.txt, or vocab.json with merges.txt.", folder
+        )
+    try:
+        if path.name == TOKENIZER_FILE:
+            backend = Backend.from_buffer(path.read_bytes())
+        elif path.name == "vocab.txt":
+            backend = _wordpiece_pipeline(path, _content(config.get("unk_token")) or "[UNK]")
+        else:
+            backend = _bpe_pipeline(path, is_gpt1=model_type == "openai-gpt")
+        # A vocabulary that is empty, or lacks its unknown token, fails only once it is used.
+        if not backend.encode("a \U00013000", add_special_tokens=False).ids:
+            raise ValueError("its vocabulary is empty")
+    except Exception as error:  # `tokenizers` raises nothing narrower
+        raise InputError(f"is damaged ({error}). Fetch it or train it again.", path) from error
+    return backend
+
+
+def _wordpiece_pipeline(vocabulary: Path, unknown: str) -> Backend:
+    backend = Backend(models.WordPiece.from_file(str(vocabulary), unk_token=unknown))
+    backend.normalizer = normalizers.BertNormalizer()
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    backend.decoder = decoders.WordPiece()
+    return backend
+
+
+def _bpe_pipeline(vocabulary: Path, is_gpt1: bool) -> Backend:
+    files = str(vocabulary), str(vocabulary.with_name("merges.txt"))
+    if not Path(files[1]).is_file():
+        raise ValueError("merges.txt, which goes with it, is missing")
+    if is_gpt1:
+        backend = Backend(models.BPE.from_file(*files, unk_token="<unk>", end_of_word_suffix="</w>"))
+        backend.normalizer = normalizers.BertNormalizer()
+        backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        backend.decoder = decoders.BPEDecoder()
+    else:
+        backend = Backend(models.BPE.from_file(*files))
+        backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        backend.decoder = decoders.ByteLevel()
+    return backend
+
+
+def _apply_options(backend: Backend, config: dict[str, Any]) -> None:
+    """Where the config and tokenizer.json disagree, transformers follows the config."""
+    if isinstance(backend.normalizer, normalizers.BertNormalizer):
+        options = {
+            "do_lower_case": "lowercase",
+            "strip_accents": "strip_accents",
+            "tokenize_chinese_chars": "handle_chinese_chars",
+        }
+        for key, attribute in options.items():
+            if config.get(key) is not None:
+                setattr(backend.normalizer, attribute, config[key])
+    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel) and config.get("add_prefix_space"):
+        backend.pre_tokenizer.add_prefix_space = True
+
+
+def _content(token: Any) -> Any:
+    return token["content"] if isinstance(token, dict) else token
+
+
+def _add_listed_tokens(backend: Backend, config: dict[str, Any], added_ids: dict[str, int]) -> None:
+    listed = {index: {"content": content} for content, index in added_ids.items()}
+    listed |= {int(index): entry for index, entry in config.get("added_tokens_decoder", {}).items()}
+    for _, entry in sorted(listed.items()):
+        if backend.token_to_id(entry["content"]) is None:
+            flags = ("lstrip", "rstrip", "single_word", "normalized", "special")
+            options = {flag: entry[flag] for flag in flags if flag in entry}
+            backend.add_tokens([AddedToken(entry["content"], **options)])
+
+
+def _name_special_tokens(backend: Backend, config: dict[str, Any]) -> dict[str, str]:
+    def is_known(token: str) -> bool:
+        return backend.token_to_id(token) is not None
+
+    usual = next((names for marker, names in _NAMES_BY_FAMILY.items() if is_known(marker)), {})
+    names = {f"{role}_token": token for role, token in usual.items() if is_known(token)}
+    names |= {key: _content(config[key]) for role in ROLES if (key := f"{role}_token") in config}
+    names = {key: token for key, token in names.items() if token is not None}
+    marked = {token.content for token in backend.get_added_tokens_decoder().values() if token.special}
+    for key, token in names.items():
+        if token not in marked:
+            backend.add_special_tokens([AddedToken(token, lstrip=key == "mask_token", normalized=False)])
+    return names
+
+
+def _classic_processor(backend: Backend, names: dict[str, str]) -> processors.PostProcessor | None:
+    """The template that a bare vocabulary implies: BERT's for WordPiece, RoBERTa's for BPE."""
+    if "cls_token" not in names or "sep_token" not in names:
+        return None
+    sep, cls = ((names[key], backend.token_to_id(names[key])) for key in ("sep_token", "cls_token"))
+    if isinstance(backend.model, models.WordPiece):
+        return processors.BertProcessing(sep, cls)
+    return processors.RobertaProcessing(sep, cls, add_prefix_space=False)
