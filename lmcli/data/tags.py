@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 OUTSIDE = "O"
-_TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.DOTALL)
+_TAG = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.DOTALL | re.IGNORECASE | re.ASCII)
 # BILOU and BMES are BIOES under other letters.
 _AS_BIOES = {"L": "E", "U": "S", "M": "I"}
 _NO_TYPE = "_"
@@ -18,15 +18,23 @@ class Span(NamedTuple):
 
 
 def is_tag(tag: str) -> bool:
-    return tag == OUTSIDE or _TAG.fullmatch(tag) is not None
+    return tag.upper() == OUTSIDE or _TAG.fullmatch(tag) is not None
+
+
+def tag_problem(tag: str, bare_types: bool) -> str | None:
+    """Why `tag` cannot be read. With `bare_types`, a type with no prefix (`PER`) is a tag."""
+    if is_tag(tag) or (bare_types and re.fullmatch(r"[^\W\d_]{2}[\w-]*", tag)):
+        return None
+    return f"'{tag[:40]}' is not a tag. Write O (the letter), or a prefix and a type, as in B-PER."
 
 
 def split_tag(tag: str) -> tuple[str, str]:
     """A tag's BIOES letter and its type. A bare type, such as `PER`, counts as `I-PER`."""
-    if tag == OUTSIDE:
+    if tag.upper() == OUTSIDE:
         return OUTSIDE, ""
     if match := _TAG.fullmatch(tag):
-        return _AS_BIOES.get(match[1], match[1]), match[2] or _NO_TYPE
+        letter = match[1].upper()
+        return _AS_BIOES.get(letter, letter), match[2] or _NO_TYPE
     return "I", tag
 
 
@@ -52,11 +60,15 @@ def tags_from_spans(spans: Iterable[Span], length: int) -> list[str]:
     return tags
 
 
+def iob2_tags(tags: Sequence[str]) -> list[str]:
+    return tags_from_spans(spans_from_tags(tags), len(tags))
+
+
 def scheme_name(sequences: Sequence[Sequence[str]]) -> str:
     """The scheme that tag sequences seem to follow. It is only reported: all are read alike."""
-    letters = {tag[0] for tags in sequences for tag in tags if is_tag(tag)}
+    letters = {tag[0].upper() for tags in sequences for tag in tags if is_tag(tag)}
     for marks, name in (("M", "BMES"), ("LU", "BILOU"), ("ES", "BIOES")):
         if letters & set(marks):
             return name
-    openers = [tags[span.start].startswith("B") for tags in sequences for span in spans_from_tags(tags)]
+    openers = [split_tag(tags[span.start])[0] == "B" for tags in sequences for span in spans_from_tags(tags)]
     return "IOB2" if 2 * sum(openers) >= len(openers) else "IOB1"

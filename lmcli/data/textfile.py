@@ -208,7 +208,7 @@ def _split_lines(texts: Iterable[str], source: str) -> Iterator[str]:
 
 
 class _WesternFallback:
-    """Settles an unmarked file as UTF-8 or Windows-1252 at its first line beyond ASCII, and holds it to that."""
+    """Settles an unmarked file as UTF-8 or Windows-1252 at its first line beyond ASCII, for good."""
 
     def __init__(self, source: str):
         self._source = source
@@ -222,7 +222,7 @@ class _WesternFallback:
             raw = line.encode(errors="surrogateescape")
             if _NOT_WESTERN.search(western := raw.decode("cp1252", "replace")):
                 raise InputError(
-                    "is neither UTF-8 nor Windows-1252 text. Name its --encoding, such as cp1251 or shift_jis.",
+                    "is neither UTF-8 nor Windows-1252 text. Name its --encoding, such as cp1251.",
                     self._source,
                     number,
                 )

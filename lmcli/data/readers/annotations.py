@@ -1,0 +1,117 @@
+"""Tagged text in JSON records: `tokens` with `tags`, or `text` with character spans."""
+
+from itertools import pairwise
+from typing import Any
+
+from lmcli.data.readers.columns import TEXT_NAMES, field, find_column, name_key
+from lmcli.data.readers.labels import label_text
+from lmcli.data.readers.source import Row
+from lmcli.data.records import ReadOptions, Record
+from lmcli.data.tags import Span, iob2_tags, is_tag, tag_problem
+from lmcli.errors import InputError
+
+_TOKEN_NAMES = ("tokens", "words")
+_TAG_NAMES = ("tags", "ner_tags", "ner", "labels", "label")
+_SPAN_NAMES = ("entities", "spans", "ents", "label", "labels")
+
+
+def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
+    return next((value for name in names if (value := field(fields, name)) is not None), None)
+
+
+def _asked(fields: dict[str, Any], columns: tuple[str, ...], usual: tuple[str, ...]) -> Any:
+    if not columns:
+        return _first(fields, usual)
+    return fields.get(find_column(columns[0], list(fields)) or "")
+
+
+def _is_words(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str | int | float) for item in value)
+
+
+def tokens_of(row: Row, options: ReadOptions) -> list[str] | None:
+    value = _asked(row.fields, options.text_columns, (*_TOKEN_NAMES, "text", "sentence"))
+    return [str(token) for token in value] if _is_words(value) else None
+
+
+def _labels(fields: dict[str, Any], options: ReadOptions, usual: tuple[str, ...]) -> Any:
+    return _asked(fields, (options.label_column,) if options.label_column else (), usual)
+
+
+def written_tags(fields: dict[str, Any], options: ReadOptions) -> list[str]:
+    """A record's tags in the file's own scheme."""
+    tags = _labels(fields, options, _TAG_NAMES)
+    if isinstance(tags, str):
+        return tags.split()
+    if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
+        raise InputError('the tags are not a list of names. Write them as in ["B-PER", "O"], not as numbers.')
+    return [tag.strip() for tag in tags]
+
+
+def tagged_record(row: Row, source: str, options: ReadOptions, needs_tags: bool = True) -> Record:
+    record = Record(row.fields, source, row.line, tokens=tokens_of(row, options))
+    text_names = tuple(name for name in ("text", *row.fields) if name_key(name) in TEXT_NAMES)
+    text = _asked(row.fields, options.text_columns, text_names)
+    tags, spans = _labels(row.fields, options, _TAG_NAMES), _labels(row.fields, options, _SPAN_NAMES)
+    try:
+        if record.tokens is not None and (_is_words(tags) or not isinstance(text, str) or spans is None):
+            record.text = text if isinstance(text, str) else " ".join(record.tokens)
+            if tags is not None:
+                record.tags = _checked(written_tags(row.fields, options), len(record.tokens))
+        elif isinstance(text, str):
+            record.text, record.tokens = text, None
+            record.entities = None if spans is None else _entities(spans, text)
+        elif text is not None or not any(
+            name_key(name) in (*TEXT_NAMES, *_TOKEN_NAMES) for name in row.fields
+        ):
+            raise InputError("the record has neither 'tokens' nor 'text'. Name the field with --text-column.")
+    except InputError:
+        if needs_tags:
+            raise
+    return record
+
+
+def _checked(tags: list[str], count: int) -> list[str]:
+    if len(tags) != count:
+        raise InputError(f"there are {count} tokens and {len(tags)} tags. Give each token one tag.")
+    bare_types = not any(is_tag(tag) and len(tag) > 1 for tag in tags)
+    if problem := next(filter(None, (tag_problem(tag, bare_types) for tag in tags)), None):
+        raise InputError(problem)
+    return iob2_tags(tags)
+
+
+def _entities(items: Any, text: str) -> list[Span]:
+    if not isinstance(items, list):
+        raise InputError("the entities are not a list. For one label a text, use 'finetune classify'.")
+    spans = sorted(
+        {_entity(item, text) for item in items}, key=lambda span: (span.start, span.end, span.type)
+    )
+    for first, second in pairwise(spans):
+        if second.start < first.end:
+            raise InputError(
+                f"the entities '{text[first.start : first.end]}' and '{text[second.start : second.end]}' "
+                "overlap, and a word can have only one tag. Keep one of them."
+            )
+    return spans
+
+
+def _entity(item: Any, text: str) -> Span:
+    start = end = kind = quoted = None
+    if isinstance(item, dict):
+        start, end = _first(item, ("start", "start_offset", "begin")), _first(item, ("end", "end_offset"))
+        kind, quoted = _first(item, ("type", "label", "labels", "entity", "tag")), field(item, "text")
+    elif isinstance(item, list) and len(item) == 3:
+        start, end, kind = (*item[1:], item[0]) if isinstance(item[0], str) else item
+    if type(start) is not int or type(end) is not int or (kind := label_text(kind)) is None:
+        raise InputError('an entity must look like {"start": 0, "end": 4, "type": "PER"} or [0, 4, "PER"].')
+    covered = text[start:end]
+    if not 0 <= start < end <= len(text) or not covered.strip():
+        raise InputError(
+            f"the entity from {start} to {end} covers no word of a text of {len(text)} characters."
+        )
+    if isinstance(quoted, str) and quoted.strip() != covered.strip():
+        raise InputError(
+            f"the entity from {start} to {end} covers '{covered}', not '{quoted}'. "
+            "Count characters from 0, with the end left out."
+        )
+    return Span(kind, end - len(covered.lstrip()), start + len(covered.rstrip()))

@@ -1,0 +1,220 @@
+"""Which columns hold the text and the label: as asked, else by name, else by what is in them."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import permutations
+from typing import Any
+
+from lmcli.data.readers.labels import NoLabelsError, label_key, label_text
+from lmcli.data.readers.source import Row
+from lmcli.data.records import ReadOptions, Record
+from lmcli.errors import InputError
+
+# Names in order of trust. Two columns of one rank are an ambiguity.
+_TEXT_RANKS = (
+    "text",
+    "sentence texts sentences",
+    "review reviewtext comment commenttext content body tweet message utterance document input prompt phrase",
+)
+_LABEL_RANKS = (
+    "label",
+    "labels goldlabel gold",
+    "class category target sentiment polarity intent topic emotion y",
+    "score rating stars",
+)
+_PAIRS = (("text", "textpair"), ("premise", "hypothesis"), ("question", "sentence"), ("query", "passage"))
+TEXT_NAMES = frozenset(" ".join(_TEXT_RANKS).split()) | {"premise", "sentence1", "text1", "texta"}
+LABEL_NAMES = frozenset(" ".join(_LABEL_RANKS).split())
+
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|idx|index|uid|guid|uuid)|unnamed.*|no\.?|row|#)|.*[a-z]I[dD]")
+
+
+@lru_cache(maxsize=4096)
+def name_key(name: str) -> str:
+    """Equal for spellings of one column name: `Text_Pair`, `text pair`, `textPair`."""
+    return re.sub(r"[\W_]+", "", name.casefold()) or name.strip()
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell.strip()) is not None
+
+
+def is_identifier(name: str) -> bool:
+    return _IDENTIFIER.fullmatch(name.strip()) is not None
+
+
+def listed(names: Iterable[str]) -> str:
+    shown = [f"'{name[:30]}'" for name in names]
+    return ", ".join(shown[:16]) + ", ..." * (len(shown) > 16)
+
+
+def find_column(asked: str, names: Sequence[str]) -> str | None:
+    if asked in names:
+        return asked
+    if matches := [name for name in names if name_key(name) == name_key(asked)]:
+        return matches[0]
+    return names[int(asked) - 1] if asked.isdecimal() and 0 < int(asked) <= len(names) else None
+
+
+def no_such_column(asked: str, flag: str, names: Sequence[str]) -> str:
+    return (
+        f"there is no column '{asked}'. Give {flag} one of {listed(names)}, or a number up to {len(names)}."
+    )
+
+
+def field(fields: dict[str, Any], name: str) -> Any:
+    """The value of a field, however this row spells its name."""
+    if name in fields:
+        return fields[name]
+    return next((value for other, value in fields.items() if name_key(other) == name_key(name)), None)
+
+
+@dataclass(frozen=True)
+class Columns:
+    texts: tuple[str, ...]
+    pair: str | None
+    label: str | None
+
+    def __str__(self) -> str:
+        roles = {"text": self.texts, "pair": self.pair and [self.pair], "label": self.label and [self.label]}
+        return ", ".join(f"{role} from {listed(names)}" for role, names in roles.items() if names)
+
+    def record(self, row: Row, source: str) -> Record:
+        parts = [text for name in self.texts if (text := _text(row, name)) is not None]
+        return Record(
+            row.fields,
+            source,
+            row.line,
+            text=" ".join(filter(None, parts)) if parts else None,
+            text_pair=None if self.pair is None else _text(row, self.pair),
+            label=None if self.label is None else label_text(field(row.fields, self.label)),
+        )
+
+
+def _text(row: Row, name: str) -> str | None:
+    value = field(row.fields, name)
+    if isinstance(value, list | dict):
+        raise InputError(f"'{name}' holds a list or an object, not text. Name another --text-column.")
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+class _Sample:
+    """The values of each column over some rows."""
+
+    def __init__(self, names: Sequence[str], rows: Sequence[Row]):
+        self.names = list(dict.fromkeys([*names, *(name for row in rows for name in row.fields)]))
+        self.values: dict[str, list[str]] = {name: [] for name in self.names}
+        for row in rows:
+            for name, value in row.fields.items():
+                if isinstance(value, str | int | float) and (cell := str(value).strip()):
+                    self.values[name].append(cell)
+
+    def by_rank(self, ranks: Sequence[str], among: Sequence[str]) -> list[str]:
+        found = ([name for name in among if name_key(name) in rank.split()] for rank in ranks)
+        return next(filter(None, found), [])
+
+    def is_words(self, name: str) -> bool:
+        values = self.values[name]
+        return not is_identifier(name) and 2 * sum(map(is_number, values)) < len(values)
+
+    def is_prose(self, name: str) -> bool:
+        values = self.values[name]
+        # Three words, or a run of a script that is written without spaces.
+        sentences = sum(cell.count(" ") >= 2 or (len(cell) > 5 and max(cell) >= "\u0e00") for cell in values)
+        return self.is_words(name) and 3 * sentences > len(values)
+
+    def repeats(self, name: str) -> bool:
+        counts = Counter(map(label_key, self.values[name]))
+        return 1 < len(counts) <= 2 * counts.total() / 3
+
+
+def choose_columns(
+    names: Sequence[str], rows: Sequence[Row], options: ReadOptions, *, needs_label: bool, needs_pair: bool
+) -> Columns:
+    """`names` is a table's header, if there is one; `rows` are the rows to judge by."""
+    sample = _Sample(names, rows)
+
+    def asked(column: str, flag: str) -> str:
+        if (name := find_column(column, sample.names)) is None:
+            raise InputError(no_such_column(column, flag, sample.names))
+        return name
+
+    texts = tuple(asked(column, "--text-column") for column in options.text_columns)
+    pair = asked(options.pair_column, "--pair-column") if options.pair_column else None
+    label = find_column(options.label_column, sample.names) if options.label_column else None
+    if not texts:
+        free = [name for name in sample.names if name not in (pair, label)]
+        text, found_pair = _find_texts(sample, free, needs_pair and not pair)
+        texts, pair = (text,), pair or found_pair
+    free = [name for name in sample.names if name not in (*texts, pair)]
+    if needs_pair and pair is None and (pair := find_column("text_pair", free)) is None:
+        raise InputError(f"this task needs two texts. Name the second with --pair-column: {listed(free)}.")
+    if needs_label and label is None:
+        if options.label_column:
+            raise NoLabelsError(no_such_column(options.label_column, "--label-column", sample.names))
+        label = _find_label(sample, free)
+    elif needs_label and label not in free:
+        raise InputError(f"column '{label}' cannot be both text and label. Name another --label-column.")
+    elif label is None and len(named := sample.by_rank(_LABEL_RANKS, free)) == 1:
+        label = named[0]
+    return Columns(texts, pair, label)
+
+
+def _are_twins(first: str, second: str) -> bool:
+    """Names such as `sentence1` and `sentence2`, or `text_a` and `text_b`."""
+    one, two = name_key(first), name_key(second)
+    by_number = "1" in one and one.replace("1", "2") == two and not one.isdecimal()
+    return by_number or (len(one) > 1 and one[-1] == "a" and one[:-1] + "b" == two)
+
+
+def _find_texts(sample: _Sample, free: list[str], needs_pair: bool) -> tuple[str, str | None]:
+    keys = {name_key(name): name for name in free}
+    if "paragraphs" in keys or {"context", "question", "answers"} <= keys.keys():
+        raise InputError("holds questions with answer spans, which lmcli does not train on or answer.")
+    if keys.keys() & {"choices", "choice1", "endings", "ending0"}:
+        raise InputError("holds multiple-choice items, which lmcli does not train on or answer.")
+    for first, second in _PAIRS:
+        if first in keys and second in keys:
+            return keys[first], keys[second]
+    named = sample.by_rank(_TEXT_RANKS, free)
+    prose = [name for name in free if sample.is_prose(name) and name_key(name) not in LABEL_NAMES]
+    likely = [name for name in free if name in prose or name_key(name).rstrip("12ab") in TEXT_NAMES]
+    twins = [pair for pair in permutations(likely[:50], 2) if _are_twins(*pair)]
+    if len(twins) == 1 and (needs_pair or "text" not in keys):
+        return twins[0]
+    if needs_pair and len(prose) == 2:
+        return prose[0], prose[1]
+    words = [name for name in free if sample.is_words(name) and name_key(name) not in LABEL_NAMES]
+    candidates = named or prose or words or (free if len(free) == 1 else [])
+    if len(candidates) > 1:
+        candidates = [name for name in candidates if not sample.repeats(name)] or candidates
+    if len(candidates) == 1:
+        return candidates[0], None
+    if not candidates:
+        raise InputError(f"no column looks like text. Name one with --text-column: {listed(sample.names)}.")
+    raise InputError(
+        f"the text could be in any of {listed(candidates)}. "
+        "Name it with --text-column (repeat it to join columns), and a second text with --pair-column."
+    )
+
+
+def _find_label(sample: _Sample, free: list[str]) -> str:
+    others = [name for name in free if sample.values[name] and not is_identifier(name)]
+    candidates = sample.by_rank(_LABEL_RANKS, free) or [name for name in others if sample.repeats(name)]
+    # In a few rows nothing need repeat.
+    if not candidates and len(others) == 1 and len(sample.values[others[0]]) < 10:
+        candidates = [name for name in others if not sample.is_prose(name)]
+    if len(candidates) == 1:
+        return candidates[0]
+    if candidates:
+        raise NoLabelsError(
+            f"the label could be in any of {listed(candidates)}. Name it with --label-column."
+        )
+    raise NoLabelsError(
+        f"no column looks like labels among {listed(sample.names)}. Add one, or name it with --label-column."
+    )

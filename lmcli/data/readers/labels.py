@@ -1,0 +1,66 @@
+"""Labels as strings, with one spelling for each."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from lmcli import events
+from lmcli.data.records import Record
+from lmcli.data.tags import OUTSIDE, Span
+from lmcli.errors import InputError
+
+
+class NoLabelsError(InputError):
+    """The file is readable, but nothing in it can be told to be the labels."""
+
+
+def label_text(value: Any) -> str | None:
+    if isinstance(value, list) and len(value) <= 1:  # how annotation tools export a single choice
+        value = value[0] if value else None
+    if isinstance(value, list | dict):
+        raise InputError("the label is a list or an object. Give each record one label.")
+    if value is None:
+        return None
+    return (value.strip() or None) if isinstance(value, str) else json.dumps(value)
+
+
+def label_key(label: str) -> str:
+    """Equal for spellings of one label: letter case, stray spaces, and `1`, `+1`, `1.0`."""
+    if whole := re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", label):
+        return whole[1]
+    return " ".join(label.casefold().split())
+
+
+def _names(records: Sequence[Record]) -> Iterable[str]:
+    for record in records:
+        if record.label is not None:
+            yield record.label
+        yield from (tag[2:] for tag in record.tags or () if tag != OUTSIDE)
+        yield from (entity.type for entity in record.entities or ())
+
+
+def unify_spellings(records: Sequence[Record]) -> None:
+    """Give every label and entity type its most frequent spelling, in place."""
+    usual: dict[str, str] = {}
+    respelled = {}
+    counts = Counter(_names(records))
+    if any(re.fullmatch(r"[-+]?\d*[.,]\d*[1-9]\d*", name) for name in counts):
+        return  # scores, which are read as numbers
+    for name, _ in counts.most_common():
+        if (spelling := usual.setdefault(label_key(name), name)) != name:
+            respelled[name] = spelling
+    if not respelled:
+        return
+    for record in records:
+        if record.label is not None:
+            record.label = respelled.get(record.label, record.label)
+        if record.tags:
+            record.tags = [tag[:2] + respelled.get(tag[2:], tag[2:]) for tag in record.tags]
+        if record.entities:
+            record.entities = [Span(respelled.get(kind, kind), *ends) for kind, *ends in record.entities]
+    shown = ", ".join(f"'{name}' as '{spelling}'" for name, spelling in list(respelled.items())[:4])
+    events.note(
+        f"Labels that differ only in spelling are one: read {shown}{' and more' * (len(respelled) > 4)}."
+    )

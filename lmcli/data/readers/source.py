@@ -1,0 +1,90 @@
+"""An input as numbered lines, which a reader can look ahead in before it commits to a reading."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from lmcli.data.textfile import read_lines, source_name
+from lmcli.errors import InputError
+
+SAMPLE_SIZE = 1000
+
+T = TypeVar("T")
+
+
+class Lookahead(Generic[T]):
+    def __init__(self, items: Iterable[T]):
+        self._items = iter(items)
+        self._ahead: deque[T] = deque()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        return self._ahead.popleft() if self._ahead else next(self._items)
+
+    def upcoming(self) -> Iterator[T]:
+        """The next items, fetched one at a time and left in place."""
+        position = 0
+        while True:
+            if position == len(self._ahead):
+                self._ahead.extend(islice(self._items, 1))
+            if position == len(self._ahead):
+                return
+            yield self._ahead[position]
+            position += 1
+
+    def peek(self, count: int | None) -> list[T]:
+        """The next `count` items, or all of them for None, left in place."""
+        self._ahead.extend(islice(self._items, None if count is None else max(0, count - len(self._ahead))))
+        return list(islice(self._ahead, count))
+
+    def skip(self, count: int) -> None:
+        deque(islice(self, count), maxlen=0)
+
+
+class Source(Lookahead[tuple[int, str]]):
+    """`sample_size` is how far readers look ahead: None for the whole input, 1 for a live pipe."""
+
+    def __init__(self, path: str | Path, encoding: str | None, sample_size: int | None):
+        super().__init__(enumerate(read_lines(path, encoding), 1))
+        self.name = source_name(path)
+        self.sample_size = sample_size
+        self.findings: list[str] = []
+
+    @property
+    def is_live(self) -> bool:
+        return self.sample_size == 1
+
+    def first_line(self) -> str:
+        """The first line that is not blank, stripped."""
+        return next((line.strip() for _, line in self.upcoming() if line.strip()), "")
+
+    def head(self) -> list[str]:
+        """The first lines: enough to tell a format and its layout."""
+        if not self.is_live:
+            return [line for _, line in self.peek(SAMPLE_SIZE)]
+        count = next((count for count, (_, line) in enumerate(self.upcoming(), 1) if line.strip()), 0)
+        return [line for _, line in self.peek(count)]
+
+
+@dataclass
+class Row:
+    """A table's row or a JSON object, before its fields are given a meaning."""
+
+    fields: dict[str, Any]
+    line: int
+    error: InputError | None = None
+
+    @property
+    def is_blank(self) -> bool:
+        return self.error is None and all(
+            value is None or (isinstance(value, str) and not value.strip()) for value in self.fields.values()
+        )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
