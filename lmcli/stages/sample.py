@@ -1,0 +1,41 @@
+"""`lmcli sample`: write the starter files."""
+
+from pathlib import Path
+from typing import Any
+
+from lmcli.errors import InputError
+from lmcli.samples import starter_files
+from lmcli.store.atomic import write_bytes
+
+
+def sample(folder: str | Path = ".", *, overwrite: bool = False) -> dict[str, Any]:
+    """Write a corpus, an NER set and a classification set into `folder`."""
+    folder = Path(folder)
+    files = starter_files()
+    contents = {folder / name: text.encode() for name, text in files.items()}
+    try:
+        changed = [path for path, content in contents.items() if _needs_writing(path, content, overwrite)]
+        for path in changed:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(path, contents[path])
+    except OSError as error:
+        raise InputError(
+            f"cannot be written: {error.strerror}. Name another folder.", error.filename
+        ) from error
+    return {"kind": "sample", "path": str(folder), "files": list(files)}
+
+
+def _needs_writing(path: Path, content: bytes, overwrite: bool) -> bool:
+    if blocker := next((parent for parent in path.parents if parent.is_file()), None):
+        raise InputError("is a file, and the sample needs a folder here. Name another folder.", blocker)
+    if path.is_dir():
+        raise InputError("is a folder, and the sample has a file of this name. Name another folder.", path)
+    if not path.exists():
+        return True
+    if path.stat().st_size == len(content) and path.read_bytes() == content:
+        return False
+    if not overwrite:
+        raise InputError(
+            "exists and differs from the sample's. Name another folder, or pass --overwrite.", path
+        )
+    return True
