@@ -1,1 +1,67 @@
-"""One config translation and weight-name map for each model family."""
+"""The model families, and the translation between their config.json and a `ModelConfig`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lmcli.errors import InputError
+from lmcli.model.config import ModelConfig
+from lmcli.model.families.bert import BERT
+from lmcli.model.families.distilbert import DISTILBERT
+from lmcli.model.families.gpt1 import GPT1
+from lmcli.model.families.gpt2 import GPT2
+from lmcli.model.families.llama import LLAMA
+from lmcli.model.families.modernbert import MODERNBERT
+from lmcli.model.families.roberta import ROBERTA, XLM_ROBERTA
+from lmcli.model.families.settings import Settings, refuse
+
+FAMILIES = {
+    family.model_type: family
+    for family in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MODERNBERT, GPT1, GPT2, LLAMA)
+}
+# `auto_map` names Python code that comes with a model and replaces its family's.
+_REQUIRED_OF_ALL = {
+    "add_cross_attention": False,
+    "is_encoder_decoder": False,
+    "quantization_config": None,
+    "pruned_heads": {},
+    "auto_map": {},
+}
+
+
+def config_from_json(entries: Mapping[str, Any]) -> ModelConfig:
+    """The config with no heads: only the stored weights can tell which there are."""
+    settings = Settings(entries)
+    model_type = settings.take("model_type", "")
+    if model_type not in FAMILIES:
+        cause = f"the model family {model_type!r} is not implemented" if model_type else "has no model_type"
+        raise InputError(f"{cause}. lmcli reads {', '.join(FAMILIES)}.")
+    family = FAMILIES[model_type]
+    for key, implemented in {**_REQUIRED_OF_ALL, **family.required}.items():
+        settings.require(key, implemented)
+
+    fields = dict(family.fixed)
+    for name, (key, default) in family.keys.items():
+        if name.endswith("activation"):
+            fields[name] = settings.choose(key, default, family.activations)
+        else:
+            fields[name] = settings.take(key, default)
+    width, head_count = fields["width"], fields["attention_heads"]
+    if not head_count or width % head_count:
+        raise InputError(f"a width of {width} does not split into {head_count} heads. Correct one of them.")
+    fields |= {"key_value_heads": head_count, "head_size": width // head_count}
+    fields |= family.derive(settings, fields)
+    settings.require("is_causal", fields.get("causal", False))
+    if settings.remaining.get("is_decoder") and not fields.get("causal"):
+        refuse("is_decoder", True)
+    return ModelConfig(family=model_type, **fields, extra=settings.remaining)
+
+
+def config_to_json(config: ModelConfig) -> dict[str, Any]:
+    """The entries that decide the computation; `config.extra` and the heads are left to the caller."""
+    family = FAMILIES[config.family]
+    spellings = {ours: name for name, ours in reversed(list(family.activations.items()))}
+    entries: dict[str, Any] = {"model_type": config.family}
+    for name, (key, _) in family.keys.items():
+        value = getattr(config, name)
+        entries[key] = spellings.get(value, value) if name.endswith("activation") else value
+    return entries | family.describe(config)

@@ -1,0 +1,55 @@
+"""What a model family declares: tables that serve both for reading a folder and for writing one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lmcli.model.config import Activation, Head, ModelConfig
+from lmcli.model.families.settings import Settings
+
+# One of our modules -> its stored name, or the names of the parts that it joins. {n} is the layer.
+Names = Mapping[str, str | tuple[str, ...]]
+
+# Of several names for one function, the first is written.
+ACTIVATION_NAMES: dict[str, Activation] = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+    "tanh": "tanh",
+}
+
+
+class StoredHead(NamedTuple):
+    class_suffix: str | None  # None: no class of transformers computes this head
+    names: Names  # {base} is the backbone's prefix
+    base: str | None = None  # where this head's class keeps the backbone under a prefix of its own
+
+
+@dataclass(frozen=True)
+class Family:
+    model_type: str
+    class_prefix: str
+
+    fixed: Mapping[str, Any]  # ModelConfig fields that config.json has no say in
+    keys: Mapping[str, tuple[str, Any]]  # ModelConfig field -> its key in config.json, and the default
+    # The fields and entries that are no plain copy of one another. `derive` gets the fields read so far.
+    derive: Callable[[Settings, dict[str, Any]], dict[str, Any]]
+    describe: Callable[[ModelConfig], dict[str, Any]]
+
+    base: str  # the prefix of the backbone's names when a head is stored with it
+    backbone: Names
+    heads: Mapping[Head, StoredHead]
+
+    causal_heads: Mapping[Head, StoredHead] = field(default_factory=dict)  # where an encoder reads one way
+    required: Mapping[str, Any] = field(default_factory=dict)  # key -> the only value implemented
+    activations: Mapping[str, Activation] = field(default_factory=lambda: ACTIVATION_NAMES)
+    transposed: bool = False  # the blocks' matrices are stored as [in, out]
+    ignored: tuple[str, ...] = ()  # endings of stored names that nothing reads
+
+    def heads_for(self, config: ModelConfig) -> Mapping[Head, StoredHead]:
+        return {**self.heads, **self.causal_heads} if config.causal else self.heads

@@ -1,0 +1,23 @@
+"""The names of the files that hold a model, in a folder and on the hub."""
+
+from pathlib import Path
+
+from lmcli.errors import InputError
+from lmcli.store.atomic import read_json
+
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+INDEX_FILE = "model.safetensors.index.json"
+PICKLE_FILES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+PICKLE_ONLY = (
+    "its weights are stored only as a pickle, which can run code and which lmcli never reads. "
+    "Convert them to safetensors, as docs/models.md shows."
+)
+
+
+def read_shard_names(index: Path) -> list[str]:
+    shards = read_json(index).get("weight_map")
+    names = list(shards.values()) if isinstance(shards, dict) else []
+    if not names or not all(isinstance(name, str) and Path(name).name == name for name in names):
+        raise InputError("is damaged: its weight_map must name files in the same folder.", index)
+    return sorted(set(names))

@@ -1,0 +1,146 @@
+"""Small random models, and the same logits from lmcli and from transformers."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+import transformers
+
+from lmcli.data.packing import TokenSequence, pack
+from lmcli.data.tokenizer import SpecialIds
+from lmcli.model.architectures import new_config
+from lmcli.model.network import Network
+
+VOCAB_SIZE, MAX_LENGTH = 61, 24
+SPECIAL = SpecialIds(pad=1, unk=0, cls=2, sep=3, mask=4, bos=5, eos=6)
+LABELS = ("yes", "no", "maybe")
+
+_SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+_POSITIONS = {"max_position_embeddings": MAX_LENGTH}
+# Epsilons and bases are far from the defaults, so that one that is not read shows in the logits.
+_BERT = _SHAPE | _POSITIONS | {"intermediate_size": 40, "layer_norm_eps": 1e-2}
+_ROBERTA = _BERT | {"max_position_embeddings": MAX_LENGTH + 2, "type_vocab_size": 1}
+_GPT = _SHAPE | _POSITIONS | {"layer_norm_epsilon": 1e-2}
+SMALL = {
+    "bert": _BERT,
+    "distilbert": _SHAPE | _POSITIONS | {"hidden_dim": 40},
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+    "modernbert": {
+        **_SHAPE,
+        **_POSITIONS,
+        **{"num_hidden_layers": 3, "intermediate_size": 40, "norm_eps": 1e-2, "local_attention": 6},
+        **{"global_attn_every_n_layers": 2, "global_rope_theta": 300.0, "local_rope_theta": 20.0},
+        **{"cls_token_id": SPECIAL.cls, "sep_token_id": SPECIAL.sep},
+    },
+    "openai-gpt": _GPT,
+    "gpt2": _GPT,
+    "llama": {
+        **_SHAPE,
+        **_POSITIONS,
+        **{"intermediate_size": 40, "num_key_value_heads": 2, "rms_norm_eps": 1e-2, "rope_theta": 50.0},
+    },
+}
+
+
+def randomise(model):
+    """Fresh models have zero biases, unit norms and tiny matrices, behind which mistakes hide."""
+    generator = torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        is_gain = parameter.ndim == 1 and name.endswith("weight")
+        parameter.data.normal_(float(is_gain), 0.25, generator=generator)
+    return model.eval()
+
+
+def auto_class(head, causal):
+    kinds = {
+        "lm": "ForCausalLM" if causal else "ForMaskedLM",
+        "nsp": "ForNextSentencePrediction",
+        "sequence": "ForSequenceClassification",
+        "token": "ForTokenClassification",
+        "span": "ForQuestionAnswering",
+    }
+    return getattr(transformers, f"AutoModel{kinds.get(head, '')}")
+
+
+def their_model(family, head, **settings):
+    ids = {"pad_token_id": SPECIAL.pad, "bos_token_id": SPECIAL.bos, "eos_token_id": SPECIAL.eos}
+    labels = {"id2label": dict(enumerate(LABELS))} if head in ("sequence", "token") else {}
+    settings = {"vocab_size": VOCAB_SIZE} | ids | labels | SMALL[family] | settings
+    causal = family in ("openai-gpt", "gpt2", "llama") or settings.get("is_decoder")
+    config = transformers.AutoConfig.for_model(family, **settings)
+    return randomise(auto_class(head, causal).from_config(config))
+
+
+def our_network(arch, heads, **options):
+    shape = {
+        "vocab_size": VOCAB_SIZE,
+        "layers": 2,
+        "width": 32,
+        "attention_heads": 2,
+        "max_length": MAX_LENGTH,
+    }
+    config = new_config(arch, heads=heads, **shape | options)
+    if {"sequence", "token"} & set(heads):
+        config = replace(config, labels=LABELS)
+    return randomise(Network(config))
+
+
+def load_theirs(folder, head, causal):
+    model, report = auto_class(head, causal).from_pretrained(
+        folder, output_loading_info=True, dtype=torch.float32
+    )
+    assert not report["missing_keys"]
+    assert not report["mismatched_keys"]
+    return model.eval(), report["unexpected_keys"]
+
+
+def ragged_batch(config, lengths=(7, 1, MAX_LENGTH, 12)):
+    """Pairs of ids and segments."""
+    generator = np.random.default_rng(0)
+    return [
+        (
+            generator.integers(len(SPECIAL), VOCAB_SIZE, length),
+            (np.arange(length) > length // 2) * int(config.segment_count > 1),
+        )
+        for length in lengths
+    ]
+
+
+@torch.no_grad()
+def our_logits(network, head, batch):
+    """[sequences, outputs] for the heads that pool, else [tokens, outputs]; hidden states for no head."""
+    rows = network.pooled_rows if head in ("sequence", "nsp") else np.arange
+    packed = pack([TokenSequence(ids, rows(len(ids)), segments) for ids, segments in batch])
+    hidden = network(packed)
+    if head == "sequence":
+        return network.sequence_logits(hidden, packed)
+    readers = {"lm": network.lm_logits, "nsp": network.nsp_logits}
+    readers |= dict.fromkeys(("token", "span"), network.token_logits)
+    return readers[head](hidden) if head in readers else hidden
+
+
+@torch.no_grad()
+def their_logits(model, head, batch):
+    def padded(arrays, value):
+        tensors = [torch.as_tensor(array, dtype=torch.long) for array in arrays]
+        return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=value)
+
+    ids, segments = zip(*batch, strict=True)
+    mask = padded(map(np.ones_like, ids), 0)
+    inputs = {"input_ids": padded(ids, model.config.pad_token_id or 0), "attention_mask": mask}
+    if model.config.model_type == "bert":
+        inputs["token_type_ids"] = padded(segments, 0)
+    output = model(**inputs)
+    if head in ("sequence", "nsp"):
+        return output.logits
+    if head == "span":
+        return torch.stack([output.start_logits, output.end_logits], dim=-1)[mask.bool()]
+    return (output.logits if head in ("lm", "token") else output.last_hidden_state)[mask.bool()]
+
+
+def assert_same_logits(network, model, head, batch=None):
+    batch = batch or ragged_batch(network.config)
+    expected = their_logits(model, head, batch)
+    assert expected.std() > 0.1
+    torch.testing.assert_close(our_logits(network, head, batch), expected, atol=1e-4, rtol=0)
