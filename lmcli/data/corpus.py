@@ -1,27 +1,41 @@
 """A corpus: files, folders or stdin, read as documents as often as a stage needs."""
 
-import json
 import os
 import shutil
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from lmcli import events
-from lmcli.data.documents import Piece, check_rule, describe_rule, detect_rule, document_pieces, text_pieces
+from lmcli.data.documents import (
+    RULE_MEANINGS,
+    Piece,
+    check_rule,
+    describe_rule,
+    detect_rule,
+    document_pieces,
+    text_pieces,
+)
+from lmcli.data.readers import stream_records
+from lmcli.data.readers.formats import choose_format, refuse_unread
+from lmcli.data.readers.source import SAMPLE_SIZE, Source
 from lmcli.data.records import ReadOptions
 from lmcli.data.textfile import STDIN, logical_suffix, read_lines
-from lmcli.data.tokenizer import without_surrogates
 from lmcli.errors import InputError
 from lmcli.store.atomic import PARTIAL_SUFFIX, sync
 from lmcli.store.manifest import MANIFEST_FILE, file_hash
 
 _RECORD_RULE = "record"
-_RECORD_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+_TEXT_SUFFIXES = (".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+_EMPTY = "is empty. A corpus needs text."
+_MOST_NOTES = 5
+_PIECES_AT_ONCE = 256
 _HEAD_CHARACTERS = 1 << 18
+_LONGEST_SAMPLED_LINE = 10_000
 # Among this many files, one that is not huge is taken to be a document: an article, a chapter, a book.
 _MANY_FILES = 20
 _LARGEST_DOCUMENT_FILE = 1 << 20
@@ -44,7 +58,7 @@ class CorpusFile:
     path: Path
     sha256: str
     rule: str
-    record_format: str | None = None  # None leaves it to the record reader
+    input_format: str
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,7 @@ class Corpus:
     sources: list[str]  # absolute, and with a pipe replaced by its kept copy
     files: list[CorpusFile]
     options: CorpusOptions
+    _said: set[events.Message] = field(default_factory=set, repr=False, compare=False)
 
     @classmethod
     def open(cls, sources: Sequence[str | Path], options: CorpusOptions, cache: Path) -> Self:
@@ -88,16 +103,36 @@ class Corpus:
         """Every document in order, in pieces of a bounded size. With an `activity`, progress is reported."""
         is_plain = all(logical_suffix(file.path) == file.path.suffix for file in self.files)
         total = sum(file.path.stat().st_size for file in self.files) / 1e6 if is_plain else None
-        done = reported = 0
-        for file in self.files:
-            for piece in self._file_pieces(file):
-                yield piece
-                done += len(piece[0].encode())
-                if activity and done > reported + 1e6:
-                    reported = done
-                    events.emit(events.Progress(activity, done / 1e6, total and max(total, done / 1e6), "MB"))
-        if activity and reported:
-            events.emit(events.Progress(activity, done / 1e6, done / 1e6, "MB", finished=True))
+        pieces = chain.from_iterable(map(self._file_pieces, self.files))
+        done, document_count = 0.0, 0
+        while some := self._take(pieces):
+            yield from some
+            done += sum(len(text.encode()) for text, _ in some) / 1e6
+            document_count += sum(ends for _, ends in some)
+            if activity:
+                events.emit(events.Progress(activity, done, total and max(total, done), "MB"))
+        if activity:
+            events.emit(events.Progress(activity, done, done, "MB", finished=True))
+        rule = self.documents_rule
+        if rule == self.options.documents and rule not in RULE_MEANINGS and document_count == len(self.files):
+            cause = f"--documents '{rule}' divides no file, so each file is one document."
+            self._say(events.Message(cause, is_warning=True))
+
+    def _take(self, pieces: Iterator[Piece]) -> list[Piece]:
+        heard: list[events.Event] = []
+        with events.listening(heard.append):
+            some = list(islice(pieces, _PIECES_AT_ONCE))
+        for event in heard:
+            self._say(event)
+        return some
+
+    def _say(self, event: events.Event) -> None:
+        """Readers would repeat their findings on every pass, and for each of a thousand like files."""
+        if isinstance(event, events.Message):
+            if event in self._said or (len(self._said) >= _MOST_NOTES and not event.is_warning):
+                return
+            self._said.add(event)
+        events.emit(event)
 
     def _file_pieces(self, file: CorpusFile) -> Iterator[Piece]:
         if file.rule == _RECORD_RULE:
@@ -106,16 +141,13 @@ class Corpus:
 
 
 def _record_pieces(file: CorpusFile, options: CorpusOptions) -> Iterator[Piece]:
-    from lmcli.data.readers import stream_records
-
     blank_count = record_count = 0
-    reading = ReadOptions(file.record_format, options.encoding, options.text_columns)
+    reading = ReadOptions(file.input_format, options.encoding, options.text_columns)
     for record in stream_records(file.path, reading):
-        if record.error:
-            raise record.error
         record_count += 1
-        if text := "\n".join(part for part in (record.text, record.text_pair) if part and not part.isspace()):
-            yield from text_pieces(without_surrogates(text))
+        parts = record.text or " ".join(record.tokens or ()), record.text_pair or ""
+        if text := "\n".join(part for part in parts if part and not part.isspace()):
+            yield from text_pieces(text)
         else:
             blank_count += 1
     if blank_count == record_count:
@@ -188,6 +220,9 @@ def _examine_folder(
         try:
             files.append(_examine(path, options, is_among_many))
         except InputError as error:
+            # Pictures and the like may lie beside the text; a text file that cannot be read is a fault.
+            if error.cause != _EMPTY and logical_suffix(path) in _TEXT_SUFFIXES:
+                raise
             refused.append(error)
     if not files:
         raise refused[0] if refused else InputError("holds no files. Name a folder of text files.", folder)
@@ -199,19 +234,21 @@ def _examine_folder(
 
 
 def _examine(path: Path, options: CorpusOptions, is_among_many: bool) -> CorpusFile:
-    if options.input_format == "parquet" or logical_suffix(path) == ".parquet":
-        raise InputError("is Parquet, which cannot be read as a corpus. Export it as JSONL.", path)
-    head = _head(path, options.encoding)
-    record_format = options.input_format
-    if record_format is None and logical_suffix(path) not in _RECORD_SUFFIXES:
-        record_format = "jsonl" if _starts_as_jsonl(head) else None if options.text_columns else "text"
-    if record_format not in ("text", "txt"):
-        return CorpusFile(path, file_hash(path), _RECORD_RULE, record_format)
+    reading = ReadOptions(options.input_format, options.encoding, options.text_columns)
+    refuse_unread(path, reading)
+    with events.listening(lambda _: None):  # what the readers find is said when the file is read in full
+        head = _head(path, options.encoding)
+        line_count = (
+            SAMPLE_SIZE if max(map(len, head)) <= _LONGEST_SAMPLED_LINE or options.text_columns else 1
+        )
+        input_format = choose_format(path, Source(path, options.encoding, line_count), None, reading)
+    if input_format != "text":
+        return CorpusFile(path, file_hash(path), _RECORD_RULE, input_format)
     rule = options.documents or detect_rule(head)
     is_document = is_among_many and path.stat().st_size <= _LARGEST_DOCUMENT_FILE
     if options.documents is None and rule != "wiki" and is_document:
         rule = "file"
-    return CorpusFile(path, file_hash(path), rule)
+    return CorpusFile(path, file_hash(path), rule, input_format)
 
 
 def _head(path: Path, encoding: str | None) -> list[str]:
@@ -224,15 +261,8 @@ def _head(path: Path, encoding: str | None) -> list[str]:
         if size > _HEAD_CHARACTERS:
             break
     if not head:
-        raise InputError("is empty. A corpus needs text.", path)
+        raise InputError(_EMPTY, path)
     return head
-
-
-def _starts_as_jsonl(head: list[str]) -> bool:
-    try:
-        return isinstance(json.loads(head[0]), dict)
-    except (ValueError, RecursionError):
-        return False
 
 
 def _report_rules(files: list[CorpusFile], options: CorpusOptions) -> None:

@@ -15,7 +15,7 @@ _SENTENCE_END = re.compile(
         (?<=\n) [^\S\n]*\n \s*                                          # a blank line, never a lone break
       | (?<=[。！？]) (?![。！？]) [」』”’）]*+ \s*
       | (?<![。！？\n]) {_NOT_ABBREVIATED} (?: \s+ | ["'”’»)\]]+ \s++ (?![a-z]) )   # not in: "Go!" she said
-    ) (?=[^\s.,;:!?])""",
+    )""",
     re.VERBOSE,
 )
 
@@ -23,4 +23,4 @@ _SENTENCE_END = re.compile(
 def sentence_starts(text: str, before: str = "") -> list[int]:
     """The offsets at which a sentence follows another. `before` is what preceded `text` in its document."""
     ends = (match.end() - len(before) for match in _SENTENCE_END.finditer(before + text))
-    return [end for end in ends if end >= 0]
+    return [end for end in ends if 0 <= end < len(text) and text[end] not in ".,;:!?"]

@@ -142,7 +142,9 @@ class _Marker:
 
         ids = np.array(tokens, self._dtype)
         marks = self._word_starts.find(ids, self._previous_id) * np.uint8(WORD_START)
-        marks[sentence_firsts] |= SENTENCE_START
+        firsts = np.array(sentence_firsts, np.int64)
+        firsts -= (marks[firsts] == 0) & (firsts > 0)  # the word began with a token that is only its space
+        marks[firsts] |= SENTENCE_START
         marks[document_starts] = DOCUMENT_START | SENTENCE_START | WORD_START
         marks[separators] = SEPARATOR
         self._previous_id = tokens[-1] if tokens else self._previous_id

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lmcli import events
-from lmcli.data.shard_files import SENTENCE_START, WORD_START, ShardFiles
+from lmcli.data.shard_files import WORD_START, ShardFiles
 from lmcli.data.stream import TextSize, TokenStream
 
 HELD_OUT_SHARE = 0.05
@@ -67,9 +67,8 @@ def _with_hashes(files: ShardFiles, hashes: list[int]) -> Iterator[_Documents]:
 
 def _lowest_hashes(files: ShardFiles, wanted: int) -> list[int]:
     """Documents that with all their copies hold from half to twice `wanted` tokens; none if none do."""
-    highest = min(int(2**64 * _CANDIDATE_MARGIN * wanted / files.token_count), 2**64 - 1) - 2**63
-    if files.token_count * HELD_OUT_SHARE <= MOST_HELD_OUT_TOKENS:
-        highest = 2**63 - 1
+    candidate_share = _CANDIDATE_MARGIN * MOST_HELD_OUT_TOKENS / files.token_count
+    highest = min(int(2**64 * candidate_share), 2**64 - 1) - 2**63
 
     def totals(hashes: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         is_low = hashes <= highest
@@ -105,11 +104,11 @@ def _hold_out(files: ShardFiles, documents: _Documents) -> tuple[TokenStream, To
 
 
 def _hold_out_tail(files: ShardFiles, copies: _Documents, wanted: int) -> tuple[TokenStream, TokenStream]:
-    """Hold out the end of one long document. Training keeps its separator, and loses that end in each copy."""
+    """Hold out the end of one long document. Training loses it in every copy, but keeps the separator."""
     start, end = int(copies.starts[-1]), int(copies.ends[-1])
     length = min(wanted, end - start - 1)
     marks = np.concatenate([marks for _, marks in files.slices(end - length, end)])
-    length -= int(np.argmax(marks[: length // 2 + 1] & (WORD_START | SENTENCE_START) > 0))
+    length -= int(np.argmax(marks[: length // 2 + 1] & WORD_START > 0))
     bounds = zip(copies.starts.tolist(), copies.ends.tolist(), strict=True)
     tails = [(max(first + 1, last - length), last - 1) for first, last in bounds]
     train = TokenStream(files, _others(files, tails), files.document_count, None)

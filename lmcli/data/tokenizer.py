@@ -44,11 +44,6 @@ class EncodedWords(NamedTuple):
     first_pieces: list[int]  # for each word, an index into `ids`
 
 
-def without_surrogates(text: str) -> str:
-    """JSON can spell half a surrogate pair and UTF-8 cannot. One character replaces one: offsets hold."""
-    return _SURROGATE.sub("\ufffd", text)
-
-
 class Tokenizer:
     """Encoding adds no special tokens and parses none; `wrap` puts them around ids."""
 
@@ -166,7 +161,8 @@ class Tokenizer:
         try:
             return encode(texts, add_special_tokens=False)
         except (TypeError, UnicodeError):
-            return encode([without_surrogates(text) for text in texts], add_special_tokens=False)
+            # JSON can spell half a surrogate pair, and UTF-8 cannot. One character for one: offsets hold.
+            return encode([_SURROGATE.sub("\ufffd", text) for text in texts], add_special_tokens=False)
 
     def encode_ids(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.encodings(texts, offsets=False)]

@@ -44,8 +44,8 @@ def read_tokenizer(folder: Path) -> tuple[Backend, dict[str, Any]]:
         backend.post_processor = _classic_processor(backend, settings)
     if model_type == "distilbert":  # BERT's tokenizer on a model with no segment embeddings
         settings["model_input_names"] = ["input_ids", "attention_mask"]
-    kept = {"model_input_names": list, "model_max_length": int, "chat_template": str | list}
-    settings |= {key: config[key] for key, kind in kept.items() if isinstance(config.get(key), kind)}  # type: ignore[arg-type]
+    kept = {"model_input_names": (list,), "model_max_length": (int,), "chat_template": (str, list)}
+    settings |= {key: config[key] for key, kind in kept.items() if isinstance(config.get(key), kind)}
     if (folder / CHAT_TEMPLATE_FILE).is_file():
         settings["chat_template"] = (folder / CHAT_TEMPLATE_FILE).read_text("utf-8", errors="replace")
     return backend, settings
@@ -69,8 +69,8 @@ def _read_pipeline(folder: Path, config: dict[str, Any], model_type: str | None)
             backend = _wordpiece_pipeline(path, _content(config.get("unk_token")) or "[UNK]")
         else:
             backend = _bpe_pipeline(path, is_gpt1=model_type == "openai-gpt")
-        # A vocabulary that is empty, or lacks its unknown token, fails only once it is used.
-        if not backend.encode("a \U00013000", add_special_tokens=False).ids:
+        backend.encode("\U00013000")  # a vocabulary that lacks its unknown token fails only in use
+        if not backend.get_vocab_size():
             raise ValueError("its vocabulary is empty")
     except Exception as error:  # `tokenizers` raises nothing narrower
         raise InputError(f"is damaged ({error}). Fetch it or train it again.", path) from error

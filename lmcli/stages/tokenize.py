@@ -37,9 +37,7 @@ def tokenize(
         return
     # One record at a time, so that a line on a slow pipe is answered at once.
     for record in stream_records(input, ReadOptions(input_format, encoding, tuple(text_column))):
-        if record.error:
-            raise record.error
-        yield record.fields | tokenized(record.text or "")
+        yield record.fields | tokenized(record.text or " ".join(record.tokens or ()))
 
 
 def tokenize_corpus(
