@@ -15,25 +15,25 @@ class Costs:
     copied_row: float
 
 
-CPU_COSTS = Costs(call=3_000, copied_row=20)
+CPU_COSTS = Costs(call=6_000, copied_row=20)
 ACCELERATOR_COSTS = Costs(call=2_000_000, copied_row=100)
 
 
-def group_packed(spans: Spans, costs: Costs) -> tuple[list[np.ndarray], bool]:
-    """The sequences of each call, and whether their keys can be read in place."""
+def group_packed(spans: Spans, costs: Costs) -> list[np.ndarray]:
+    """The sequences of each call: runs of one length, which are read in place, or gathered near lengths."""
     query_lengths, key_lengths = np.diff(spans.query_offsets), spans.sequence_lengths
     present = np.flatnonzero(key_lengths)
     runs = np.split(present, np.flatnonzero(np.diff(key_lengths[present])) + 1)
     if len(runs) == 1:
-        return runs, True
+        return runs
 
     def cost(groups: list[np.ndarray]) -> float:
         return sum(costs.call + len(g) * query_lengths[g].max() * key_lengths[g].max() for g in groups)
 
     near = _near_lengths(query_lengths, key_lengths, costs)
     if cost(runs) <= cost(near) + costs.copied_row * 2 * (spans.query_count + spans.key_count):
-        return runs, True
-    return near, False
+        return runs
+    return near
 
 
 def _near_lengths(query_lengths: np.ndarray, key_lengths: np.ndarray, costs: Costs) -> list[np.ndarray]:

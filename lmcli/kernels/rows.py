@@ -37,9 +37,8 @@ class PackedRows:
         self.shapes = [(len(group), int(lengths[group].max())) for group in groups]
         self.sizes = [count * length for count, length in self.shapes]
         total = int(lengths.sum())
-        in_order = (np.diff(np.concatenate(groups)) > 0).all()
-        unpadded = sum(self.sizes) == sum(lengths[group].sum() for group in groups)
-        self.in_place = bool(in_order and unpadded and sum(self.sizes) == total)
+        order = np.concatenate(groups)
+        self.in_place = bool((np.diff(order) > 0).all() and sum(self.sizes) == lengths[order].sum() == total)
         if self.in_place:
             return
         index = np.concatenate([padded_rows(starts[g], lengths[g]).ravel() for g in groups])
@@ -80,3 +79,24 @@ class SlotRows:
         return [
             rows[first:end].unfold(0, length, step).transpose(2, 3) for first, end, length, step in self.views
         ]
+
+
+class _Overlapping(torch.autograd.Function):
+    """Slices whose gradients are summed in one buffer, where plain slicing fills one for each."""
+
+    @staticmethod
+    def forward(ctx: Any, block: Tensor, runs: Sequence[slice]) -> tuple[Tensor, ...]:
+        ctx.runs, ctx.shape = runs, block.transpose(1, 2).shape
+        return tuple(block[:, :, run] for run in runs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        total = grads[0].new_zeros(ctx.shape).transpose(1, 2)
+        for run, grad in zip(ctx.runs, grads, strict=True):
+            total[:, :, run].add_(grad)
+        return total, None
+
+
+def key_runs(block: Tensor, runs: Sequence[slice]) -> Sequence[Tensor]:
+    """Views of a block along its length."""
+    return (block,) if runs == [slice(0, block.shape[2])] else _Overlapping.apply(block, runs)

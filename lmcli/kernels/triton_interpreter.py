@@ -4,6 +4,7 @@ TRITON_INTERPRET is read as each function is decorated, Triton's own `sum` and `
 nothing once anything has imported Triton, as PyTorch may, and cannot be undone. So it is not used.
 """
 
+import dataclasses
 import functools
 import threading
 from typing import Any
@@ -13,6 +14,10 @@ from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
 _patching = threading.Lock()
+
+# Overflow checks take a third of the time, and outside Triton's debug mode nothing reads their result.
+_builder = interpreter.interpreter_builder
+_builder.options = dataclasses.replace(_builder.options, sanitize_overflow=False)
 
 
 @functools.cache

@@ -226,11 +226,12 @@ def backward_keys(
     key_grads = tl.full((KEYS, SIZE), 0, tl.float32)
     value_grads = tl.full((KEYS, SIZE), 0, tl.float32)
     for MASKED in tl.static_range(2):
-        # One loop over the tiles of all the heads that share this key head: a nest needs more registers.
+        # One loop over the tiles of all the heads that share this key head, so one pipeline.
         tiles = boundary if MASKED else inner
+        divisor = tl.maximum(tiles, 1)  # pipelining works out the first addresses even of an empty loop
         for index in range(tiles * group):
-            head = key_head * group + index // tiles
-            at = _step(index % tiles, begin, before, inner, QUERIES, MASKED)
+            head = key_head * group + index // divisor
+            at = _step(index % divisor, begin, before, inner, QUERIES, MASKED)
             queries = _load(q + head * SIZE, at, end, q_stride, QUERIES, SIZE, MASKED)
             grads = _load(out_grad + head * SIZE, at, end, out_grad_stride, QUERIES, SIZE, MASKED)
             columns = at + tl.arange(0, QUERIES)

@@ -69,6 +69,7 @@ def backward(
 
 def launch(kernel: Any, grid: tuple[int, ...], tile: Tile, q: Tensor, *args: Any, **settings: Any) -> None:
     settings.update(QUERIES=tile.queries, KEYS=tile.keys, num_warps=tile.warps, num_stages=tile.stages)
+    settings.update(enable_fp_fusion=True)  # Triton 3.10 turns it off by default
     if q.is_cuda:
         with torch.cuda.device(q.device):  # Triton launches on the current device, not the tensors'
             kernel[grid](q, *args, **settings)
