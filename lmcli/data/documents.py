@@ -16,7 +16,7 @@ RULE_MEANINGS = {
     "file": "each file",
     "wiki": "each article under a ' = Title = ' heading",
 }
-_HEADING = re.compile(r" ?= [^=\s].* = ?$")
+_HEADING = re.compile(r"\s*= [^=\s].* =\s*$")
 _MOST_LINES_IN_BLOCK = 200
 # Tokenizers split here anyway, so a cut changes no id. The best kind comes first: the end of a word
 # before a space or another blank, and, for scripts without spaces, before punctuation.

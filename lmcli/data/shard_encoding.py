@@ -13,6 +13,7 @@ from tokenizers import Encoding
 from lmcli import events
 from lmcli.data.corpus import Corpus
 from lmcli.data.documents import Piece
+from lmcli.data.readers.source import counted
 from lmcli.data.sentences import sentence_starts
 from lmcli.data.shard_files import DOCUMENT_START, SENTENCE_START, SEPARATOR, WORD_START, Shard, ShardWriter
 from lmcli.data.tokenizer import Tokenizer
@@ -36,7 +37,9 @@ def encode_corpus(corpus: Corpus, tokenizer: Tokenizer, folder: Path, sentences:
     if not writer.listing:
         raise InputError("holds no text that this tokenizer keeps. Check the corpus.", corpus.sources[0])
     if marker.dropped_count:
-        events.warn(f"Skipped {marker.dropped_count:,} documents of which the tokenizer keeps nothing.")
+        events.warn(
+            f"Skipped {counted(marker.dropped_count, 'document')} of which the tokenizer keeps nothing."
+        )
     tokens, documents = (sum(entry[key] for entry in writer.listing) for key in ("tokens", "documents"))
     return {
         "tokens": tokens,

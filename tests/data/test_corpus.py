@@ -15,7 +15,7 @@ from tests.data.tokenizer_fixtures import paragraphs, small_tokenizer
 
 ARTICLES = [
     " \n = Ferry = \n \n It sails . \n \n = = Route = = \n \n Speed \n = distance ; t = \n time . \n \n",
-    " = Gull = \n \n It flies . \n",
+    "= Gull =   \n \n It flies . \n",
 ]
 
 

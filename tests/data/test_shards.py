@@ -141,7 +141,7 @@ def test_unknown_tokens_and_vanished_documents_are_reported(sharded, messages):
     stream = sharded(["1 東 京 2", "\u200b"], small_tokenizer("wordpiece")).stream()
     assert stream.document_count == 1
     assert any("50.0% of the tokens are unknown" in message for message in messages)
-    assert any("Skipped 1 documents" in message for message in messages)
+    assert any("Skipped 1 document " in message for message in messages)
     with pytest.raises(InputError, match="no text that this tokenizer keeps"):
         sharded(["\u200b"], small_tokenizer("wordpiece"))
 
