@@ -105,10 +105,10 @@ def _entries(folder: Path) -> list[Path]:
 def _files(folder: Path, split: str) -> list[Path]:
     """A split's files. Several are its parts, unless one has the split's bare name."""
     paths = [path for path in _entries(folder) if not path.is_dir() and _split_of(path) == split]
-    bare = [path for path in paths if path.name.lower().partition(".")[0] in _SPLIT_OF_WORD]
+    stems = {path: re.sub(r"(\.\w+)??(\.gz|\.bz2|\.xz)?$", "", path.name.lower(), count=1) for path in paths}
+    bare = [path for path in paths if stems[path] in _SPLIT_OF_WORD]
     chosen = bare or paths
-    stems = {re.sub(r"(\.[a-z]+)?(\.gz|\.bz2|\.xz)?$", "", path.name) for path in chosen}
-    if len(stems) < len(chosen):
+    if len(bare) > 1 or len({stems[path] for path in chosen}) < len(chosen):
         raise InputError(
             f"{listed(path.name for path in chosen)} look like copies of the {split} data. "
             "Keep one in the folder, or name the file.",
@@ -116,6 +116,8 @@ def _files(folder: Path, split: str) -> list[Path]:
         )
     if unused := [path.name for path in paths if path not in chosen]:
         events.note(f"{folder}: {listed(unused)} not used, since {split} is '{chosen[0].name}'.")
+    elif len(chosen) > 1:
+        events.note(f"{folder}: {split} is {listed(path.name for path in chosen)} together.")
     return chosen
 
 
@@ -127,7 +129,7 @@ def _only_file(folder: Path, wanted: str) -> list[Path]:
         return files
     if entries and not files:
         raise InputError(
-            f"holds only folders ({listed(path.name for path in entries)}). Name the one with the data files; "
+            f"holds only folders ({listed(path.name for path in entries)}). Name the one with the data; "
             "a folder for each class is not read, so put such texts in a CSV with a label column.",
             folder,
         )

@@ -43,10 +43,11 @@ _BYTE_ORDER_MARKS = {
 }
 
 _UNDECODED = re.compile("[\ud800-\udfff]")
-# What other encodings turn into under Windows-1252: bytes that it leaves undefined, runs of accented
-# letters (Cyrillic, Greek, CJK), and signs inside words (Central European).
+# What other encodings turn into when they are read as Windows-1252.
 _NOT_WESTERN = re.compile(
-    r"\ufffd|[À-ÿ]{4}|[¡-¿]{2}[À-ÿ]|[À-ÿ][¡-¿][À-ÿ]|[a-z][¡¢£¤¥¦§¨¯±¶¸¹³¼¾¿ƒ‚„†‡ˆ‰Ÿ][a-z]"
+    r"\ufffd"  # a byte that it leaves undefined
+    r"|[^\x00-\x7f\xa0“”‘’«»…–—•]{4}|[ƒ‚][^\x00-\x7f]|[À-ÿ][¡-¿][À-ÿ]"  # Cyrillic, Greek, CJK
+    r"|[a-z][¡¢£¤¥¦§¨¯±¶¸¹³¼¾¿ƒ‚„†‡ˆ‰Ÿ][a-z]"  # Central European
 )
 
 # Marks undecodable bytes instead of raising, so that the error can name their line.

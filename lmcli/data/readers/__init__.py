@@ -11,7 +11,7 @@ from lmcli.data.readers.columns import Columns, choose_columns, find_column, lis
 from lmcli.data.readers.conll import read_conll
 from lmcli.data.readers.formats import asked_format, choose_format, refuse_unread
 from lmcli.data.readers.jsonfile import read_json_document, read_json_lines
-from lmcli.data.readers.labels import NoLabelsError, unify_spellings
+from lmcli.data.readers.labels import NO_TAGS, NoLabelsError, unify_spellings
 from lmcli.data.readers.plain import read_plain
 from lmcli.data.readers.source import SAMPLE_SIZE, Lookahead, Row, Source, counted
 from lmcli.data.readers.table import Table
@@ -145,27 +145,21 @@ def _read_texts(source: Source, input_format: str, options: ReadOptions) -> list
 
 
 def _read_tagged(source: Source, input_format: str, options: ReadOptions) -> list[Record]:
-    no_tags = NoLabelsError(
-        "has no entity tags. Give CoNLL (a word and a tag such as O or B-PER on each line), "
-        "or JSONL with 'tokens' and 'tags' or with 'text' and 'entities'."
-    )
     if input_format == "conll":
-        records, named = list(read_conll(source, options)), ReadOptions()
-        if not any("tags" in record.fields for record in records):
-            raise no_tags
+        records = list(read_conll(source, options, needs_tags=True))
+        options = ReadOptions()  # the flags named columns, and its records have the usual fields
     elif input_format in ("json", "jsonl"):
         _, rows = _all_rows(source, input_format, options)
         records = list(_to_records(rows, source, lambda row: tagged_record(row, source.name, options)))
-        named = options
     else:
-        raise no_tags
+        raise NoLabelsError(NO_TAGS)
     records = _without_errors(records)
     if tagged := [record for record in records if record.tags is not None]:
-        source.findings.append(scheme_name([written_tags(record.fields, named) for record in tagged]))
+        source.findings.append(scheme_name([written_tags(record.fields, options) for record in tagged]))
     elif any(record.entities is not None for record in records):
         source.findings.append("character spans")
     else:
-        raise no_tags
+        raise NoLabelsError(NO_TAGS)
     return records
 
 
@@ -181,7 +175,7 @@ def _stream(path: str | Path, source: Source, options: ReadOptions, pairs: bool)
     elif input_format == "conll":
         if pairs:
             raise InputError("holds tagged words, and this task needs two texts. Give a table or JSONL.")
-        yield from read_conll(source, options)
+        yield from read_conll(source, options, needs_tags=False)
     else:
         names, rows = _open_rows(source, input_format, options)
         yield from _stream_rows(names, Lookahead(rows), source, options, pairs)
@@ -206,15 +200,18 @@ def _stream_rows(
             return Record(row.fields, source.name, row.line)
         if not has_texts(row):
             return tagged_record(row, source.name, options, needs_tags=False)
-        columns = columns or settle([row])
-        needed = (*columns.texts[:1], *([columns.pair] if pairs and columns.pair else []))
+        chosen = columns = columns or settle([row])
+        needed = (*chosen.texts[:1], *([chosen.pair] if pairs and chosen.pair else []))
         if missing := [name for name in needed if find_column(name, list(row.fields)) is None]:
-            raise InputError(f"the record has no {listed(missing)}. Give every record the same fields.")
+            if options.text_columns or "text" not in row.fields or "text" in chosen.texts:
+                raise InputError(f"the record has no {listed(missing)}. Give every record the same fields.")
+            chosen = choose_columns(names, [row], options, needs_label=False, needs_pair=pairs)
         try:
-            return _text_record(row, source, columns, bool(names))
+            return _text_record(row, source, chosen, bool(names))
         except InputError:  # predict has no use for the label, so its form is no fault
-            return _text_record(row, source, replace(columns, label=None), bool(names))
+            return _text_record(row, source, replace(chosen, label=None), bool(names))
 
-    if sample := list(filter(has_texts, rows.peek(source.sample_size))):
+    # One JSON record on a pipe may be malformed itself, which is no fault of the whole input.
+    if (names or not source.is_live) and (sample := list(filter(has_texts, rows.peek(source.sample_size)))):
         columns = settle(sample)
     return _to_records(rows, source, convert)

@@ -102,6 +102,7 @@ def _entity(item: Any, text: str) -> Span:
         kind, quoted = _first(item, ("type", "label", "labels", "entity", "tag")), field(item, "text")
     elif isinstance(item, list) and len(item) == 3:
         start, end, kind = (*item[1:], item[0]) if isinstance(item[0], str) else item
+    start, end = (int(at) if isinstance(at, float) and at.is_integer() else at for at in (start, end))
     if type(start) is not int or type(end) is not int or (kind := label_text(kind)) is None:
         raise InputError('an entity must look like {"start": 0, "end": 4, "type": "PER"} or [0, 4, "PER"].')
     covered = text[start:end]

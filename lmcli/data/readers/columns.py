@@ -107,12 +107,15 @@ class _Sample:
     """The values of each column over some rows."""
 
     def __init__(self, names: Sequence[str], rows: Sequence[Row]):
-        self.names = list(dict.fromkeys([*names, *(name for row in rows for name in row.fields)]))
-        self.values: dict[str, list[str]] = {name: [] for name in self.names}
+        self.values: dict[str, list[str]] = {name: [] for name in names}
+        spellings: dict[str, str] = {}  # JSON records may each spell a name their own way
         for row in rows:
             for name, value in row.fields.items():
+                column = name if names else spellings.setdefault(name_key(name), name)
+                cells = self.values.setdefault(column, [])
                 if isinstance(value, str | int | float) and (cell := str(value).strip()):
-                    self.values[name].append(cell)
+                    cells.append(cell)
+        self.names = list(self.values)
 
     def by_rank(self, ranks: Sequence[str], among: Sequence[str]) -> list[str]:
         found = ([name for name in among if name_key(name) in rank.split()] for rank in ranks)
@@ -190,7 +193,9 @@ def _find_texts(sample: _Sample, free: list[str], needs_pair: bool) -> tuple[str
     if needs_pair and len(prose) == 2:
         return prose[0], prose[1]
     words = [name for name in free if sample.is_words(name) and name_key(name) not in LABEL_NAMES]
-    candidates = named or prose or words or (free if len(free) == 1 else [])
+    candidates = named or prose or words
+    if not candidates and len(free) == 1 and not is_identifier(free[0]):
+        return free[0], None
     if len(candidates) > 1:
         candidates = [name for name in candidates if not sample.repeats(name)] or candidates
     if len(candidates) == 1:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lmcli.data.readers.columns import find_column, name_key, no_such_column
+from lmcli.data.readers.labels import NO_TAGS, NoLabelsError
 from lmcli.data.readers.source import Source, counted
 from lmcli.data.records import ReadOptions, Record
 from lmcli.data.tags import OUTSIDE, iob2_tags, is_tag, split_tag, tag_problem
@@ -120,6 +121,7 @@ def _find_tag_column(columns: Sequence[Sequence[str]], word: int | None) -> int 
     }
     # Beside entity tags, phrase chunks (B-NP) and a column of nothing but O are not what is meant.
     candidates = [index for index in types if not types[index] & _PHRASE_TYPES] or list(types)
+    candidates = [index for index in candidates if index > 0 or OUTSIDE in columns[0]] or candidates
     candidates = [index for index in candidates if types[index]] or candidates[-1:]
     if len(candidates) > 1:
         numbers = " and ".join(str(index + 1) for index in candidates)
@@ -127,14 +129,22 @@ def _find_tag_column(columns: Sequence[Sequence[str]], word: int | None) -> int 
     return candidates[0] if candidates else None
 
 
-def read_conll(source: Source, options: ReadOptions) -> Iterator[Record]:
-    if source.is_live:  # a sentence is answered at its end anyway
-        count = next(
-            (n for n, (_, line) in enumerate(source.upcoming(), 1) if n > 2 and not _cells(line)), None
-        )
-    else:
-        count = source.sample_size
-    layout = _find_layout([line for _, line in source.peek(count)], options)
+def _first_sentence(source: Source) -> list[str]:
+    lines: list[str] = []
+    for _, line in source.upcoming():
+        if lines and not _cells(line) and not lines[-1].startswith((_DOCUMENT_START, "# ")):
+            break
+        lines += [line] if _cells(line) else []
+    return lines
+
+
+def read_conll(source: Source, options: ReadOptions, needs_tags: bool) -> Iterator[Record]:
+    sample = (
+        _first_sentence(source) if source.is_live else [line for _, line in source.peek(source.sample_size)]
+    )
+    layout = _find_layout(sample, options)
+    if needs_tags and layout.tag is None:
+        raise NoLabelsError(NO_TAGS)
     tags = "no tags" if layout.tag is None else f"tags from column {layout.tag + 1}"
     source.findings.append(f"CoNLL, words from column {layout.word + 1}, {tags}")
     return (_record(lines, layout, source.name) for lines in _sentences(source, layout))

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from lmcli import events
 from lmcli.data.readers.conll import looks_like_conll
 from lmcli.data.readers.source import Source
 from lmcli.data.readers.table import has_header
@@ -53,6 +54,8 @@ def choose_format(path: str | Path, source: Source, shape: Shape | None, options
         return "conll"
     is_table = suffix in (".csv", ".tsv", ".tab")
     if source.is_live:
+        if not is_table and has_header([first], options):
+            events.warn(f"{source.name} is read as plain lines. If it is a table, pass --input-format csv.")
         return "csv" if is_table else "text"
     lines = source.head()
     # Classes may be called O, B and so on, but then no blank lines divide the rows.

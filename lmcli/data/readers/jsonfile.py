@@ -1,6 +1,7 @@
 """JSON Lines, and JSON documents that hold a list of records."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -11,7 +12,11 @@ from lmcli.data.readers.source import Row, Source
 from lmcli.errors import InputError
 
 # pandas writes NaN for an empty cell. Raw tabs in strings are not JSON either, and are as plain in meaning.
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
+_DECODER = json.JSONDecoder(
+    parse_constant=lambda _: None,
+    parse_float=lambda digits: number if math.isfinite(number := float(digits)) else None,
+    strict=False,
+)
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 

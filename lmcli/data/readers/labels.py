@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,6 +11,11 @@ from lmcli import events
 from lmcli.data.records import Record
 from lmcli.data.tags import OUTSIDE, Span
 from lmcli.errors import InputError
+
+NO_TAGS = (
+    "has no entity tags. Give CoNLL (a word and a tag such as O or B-PER on each line), "
+    "or JSONL with 'tokens' and 'tags' or with 'text' and 'entities'."
+)
 
 
 class NoLabelsError(InputError):
@@ -28,6 +34,7 @@ def label_text(value: Any) -> str | None:
 
 def label_key(label: str) -> str:
     """Equal for spellings of one label: letter case, stray spaces, and `1`, `+1`, `1.0`."""
+    label = unicodedata.normalize("NFKC", label)
     if whole := re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", label):
         return whole[1]
     return " ".join(label.casefold().split())

@@ -68,6 +68,14 @@ def _known_names(cells: Cells, options: ReadOptions) -> int:
     return sum(bool(keys & names) for names in (TEXT_NAMES, LABEL_NAMES, asked)) + has_identifier
 
 
+def _commas_are_prose(lines: Sequence[str], rows: Sequence[Cells]) -> bool:
+    """A space follows every comma, and neither end of the lines is a number or a recurring label."""
+    if any(re.search(r',\S|, *"', line) for line in lines):
+        return False
+    ends = ([cells[0] for cells in rows], [cells[-1] for cells in rows])
+    return all(3 * len(set(column)) > 2 * len(column) and not is_number(column[-1]) for column in ends)
+
+
 def _choose_separator(lines: Sequence[str], options: ReadOptions) -> str | None:
     """None for a table of one column."""
     if options.input_format == "tsv":
@@ -79,6 +87,8 @@ def _choose_separator(lines: Sequence[str], options: ReadOptions) -> str | None:
             merits[""] = (1, 2.0)
         names = max((_known_names(row, options) for row in rows[:_MAX_TITLE_ROWS] if len(row) > 1), default=0)
         width, share = _usual_width(rows)
+        if separator == "," and not names and _commas_are_prose(lines, rows):
+            continue
         # Tabs are no part of prose, so they count even where the rows are uneven.
         if names > 1 or (width > 1 and share >= (0.5 if names or separator == "\t" else 0.7)):
             merits[separator] = (names if names > 1 or share > 0.9 else 0, round(share, 1))
@@ -130,6 +140,8 @@ def has_header(lines: Sequence[str], options: ReadOptions) -> bool:
         columns = ({*column} for column in zip(*rows, strict=True))
         if any(1 < len(values) <= len(rows) / 2 and max(map(len, values)) < 30 for values in columns):
             return True
+    if separator == "," and ", " in lines[0] and _commas_are_prose(lines, rows):
+        return False
     return _known_names(rows[0], options) > (separator != "\t") and _usual_width(rows)[1] > 0.7
 
 
@@ -138,13 +150,15 @@ def _tabs_are_quoted(lines: Sequence[str], width: int, is_whole: bool) -> bool:
     is_even = all(line.count("\t") == width - 1 for line in lines if line.strip())
     reader = csv.reader(lines, delimiter="\t", skipinitialspace=True, strict=True)
     try:
-        count = sum(1 for _ in reader)
+        rows = list(reader)
     except csv.Error:
         return not is_whole and not is_even and reader.line_num == len(lines)
+    if any("\n" in cell and "\t" in cell for cells in rows for cell in cells):
+        return False  # two stray quotes, with whole rows between them
     if not is_even:
         return True
     cells = [cell for line in lines if '"' in line for cell in _split(line, "\t") if '"' in cell]
-    return count == len(lines) and all(cell.startswith('"') for cell in cells)
+    return all(cell.startswith('"') for cell in cells)
 
 
 class Table:

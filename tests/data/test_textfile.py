@@ -1,0 +1,127 @@
+import bz2
+import gzip
+import io
+import lzma
+import subprocess
+import sys
+
+import pytest
+
+from lmcli.data import textfile
+from lmcli.data.textfile import logical_suffix, read_lines
+from lmcli.errors import InputError
+
+LINES = ["plain\n", "“Café” — 5 €\n", "\n", "last"]
+TEXT = "".join(LINES)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, encoding=None):
+        (tmp_path / "input").write_bytes(content)
+        return list(read_lines(tmp_path / "input", encoding))
+
+    return read
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_compression_and_encoding_are_found(read, messages, pack, encoding):
+    assert read(pack(TEXT.encode(encoding))) == LINES
+    assert len(messages) == (0 if encoding.startswith("utf-8") else 1)
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 2, 3, 1 << 16])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_line_endings_wherever_a_chunk_ends(read, monkeypatch, chunk_bytes, ending):
+    monkeypatch.setattr(textfile, "_CHUNK_BYTES", chunk_bytes)
+    assert read(TEXT.replace("\n", ending).encode()) == LINES
+
+
+def test_unicode_separators_do_not_end_a_line(read):
+    line = "a\u2028b\u2029c\x85d\x0ce\n"
+    assert read(line.encode()) == [line]
+
+
+def test_concatenated_files(read):
+    assert read(gzip.compress("a\n".encode("utf-8-sig")) + gzip.compress("b\n".encode("utf-8-sig"))) == [
+        "a\n",
+        "b\n",
+    ]
+
+
+def test_windows_1252_is_found_far_into_a_file(read):
+    assert read(b"ascii\n" * 20_000 + b"na\xefve\n")[-1] == "naïve\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("хороший фильм", "cp1251"), ("良い映画でした", "shift_jis"), ("było miło", "cp1250")],
+)
+def test_other_encodings_are_refused_until_named(read, text, encoding):
+    content = f"ok\n{text}\n".encode(encoding)
+    with pytest.raises(InputError, match=r"line 2: .*--encoding"):
+        read(content)
+    assert read(content, encoding) == ["ok\n", f"{text}\n"]
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        ("é\n".encode() + "é\n".encode("cp1252"), None, "line 2: mixes"),
+        ("é\n".encode("cp1252") + "é\n".encode(), None, "line 2: mixes"),
+        ("é ".encode() + "é\n".encode("cp1252"), None, "line 1: mixes"),
+        (b"a\nb\n\xe9\n", "utf-8", "line 3: is not valid utf-8"),
+        ("a\nb".encode("utf-16")[:-1], None, "line 2: is not valid utf-16"),
+        (b"a\n", "klingon", "no text encoding"),
+        (b"\x7fELF\x02\x01\x01" + bytes(40), None, "line 1: holds binary data"),
+        (b"PK\x03\x04" + bytes(40), None, "Excel"),
+        (gzip.compress(b"some words\n" * 99)[:-12], None, "cut short"),
+        (bz2.compress(b"some words\n" * 99)[:-12], None, "cut short"),
+        (lzma.compress(b"some words\n" * 99)[:-12], None, "cut short"),
+    ],
+)
+def test_refusals(read, content, encoding, message):
+    with pytest.raises(InputError, match=message):
+        read(content, encoding)
+
+
+def test_an_endless_line_is_refused(read, monkeypatch):
+    monkeypatch.setattr(textfile, "MAX_LINE_CHARACTERS", 100)
+    with pytest.raises(InputError, match="line 2: is over 100"):
+        read(b"a\n" + b"b" * 101)
+
+
+@pytest.mark.parametrize(("name", "message"), [("absent", "absent: no such file"), (".", "is a folder")])
+def test_what_is_no_file(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        list(read_lines(tmp_path / name))
+
+
+def test_stdin_replaced_by_a_stream_in_memory(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(TEXT.encode())))
+    assert list(read_lines("-")) == LINES
+
+
+def test_a_line_arrives_alone_and_a_blocked_thread_does_not_abort_the_exit():
+    script = (
+        "import threading, time; from lmcli.data.textfile import read_lines\n"
+        "lines = read_lines('-'); print(next(lines), end='')\n"
+        "threading.Thread(target=list, args=[lines], daemon=True).start(); time.sleep(0.1)"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        child.stdin.write(b"B\n")
+        child.stdin.flush()
+        assert child.wait(timeout=30) == 0
+        assert child.stdout.read() == b"B\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "suffix"), [("a.jsonl.gz", ".jsonl"), ("d/A.CSV", ".csv"), ("a.xz", ""), ("-", "")]
+)
+def test_logical_suffix(name, suffix):
+    assert logical_suffix(name) == suffix
