@@ -15,6 +15,7 @@ from lmcli.model.families.settings import Settings
 from lmcli.model.network import Network
 from lmcli.model.weights import Link, StoredWeights, links, write_weights
 from lmcli.store.atomic import read_json, write_json
+from lmcli.store.hub import locate
 from lmcli.store.model_files import CONFIG_FILE
 
 # Entries about one stored copy of a model, which are untrue of the next.
@@ -24,6 +25,16 @@ _COPY_ENTRIES = (
 )
 # Entries about one trained sequence head.
 _HEAD_ENTRIES = ("problem_type", "finetuning_task", "sbert_ce_default_activation_function")
+
+
+def locate_model(name: str | Path) -> Path:
+    """As `locate`, but a model that we cannot run is refused before its weights are downloaded."""
+
+    def vet(folder: Path) -> None:
+        with _blaming(name):
+            config_from_json(read_json(folder / CONFIG_FILE))
+
+    return locate(name, vet=vet)
 
 
 def read_config(folder: Path) -> ModelConfig:
@@ -55,7 +66,7 @@ def save_network(network: Network, folder: Path, special: SpecialIds) -> None:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _blaming(path: str | Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
