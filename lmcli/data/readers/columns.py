@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -131,9 +130,11 @@ class _Sample:
         sentences = sum(cell.count(" ") >= 2 or (len(cell) > 5 and max(cell) >= "\u0e00") for cell in values)
         return self.is_words(name) and 3 * sentences > len(values)
 
-    def repeats(self, name: str) -> bool:
-        counts = Counter(map(label_key, self.values[name]))
-        return 1 < len(counts) <= 2 * counts.total() / 3
+    def distinct(self, name: str) -> int:
+        return len(set(map(label_key, self.values[name])))
+
+    def is_varied(self, name: str) -> bool:
+        return 3 * self.distinct(name) > 2 * len(self.values[name])
 
 
 def choose_columns(
@@ -197,7 +198,7 @@ def _find_texts(sample: _Sample, free: list[str], needs_pair: bool) -> tuple[str
     if not candidates and len(free) == 1 and not is_identifier(free[0]):
         return free[0], None
     if len(candidates) > 1:
-        candidates = [name for name in candidates if not sample.repeats(name)] or candidates
+        candidates = [name for name in candidates if sample.is_varied(name)] or candidates
     if len(candidates) == 1:
         return candidates[0], None
     if not candidates:
@@ -210,10 +211,12 @@ def _find_texts(sample: _Sample, free: list[str], needs_pair: bool) -> tuple[str
 
 def _find_label(sample: _Sample, free: list[str]) -> str:
     others = [name for name in free if sample.values[name] and not is_identifier(name)]
-    candidates = sample.by_rank(_LABEL_RANKS, free) or [name for name in others if sample.repeats(name)]
-    # In a few rows nothing need repeat.
-    if not candidates and len(others) == 1 and len(sample.values[others[0]]) < 10:
-        candidates = [name for name in others if not sample.is_prose(name)]
+    classes = [name for name in others if sample.distinct(name) > 1 and not sample.is_varied(name)]
+    candidates = sample.by_rank(_LABEL_RANKS, free) or classes
+    if not candidates and len(others) == 1 and not sample.is_prose(others[0]):
+        # With many classes little repeats, and in a few rows nothing need.
+        count = len(sample.values[others[0]])
+        candidates = others if count < 10 or 1 < sample.distinct(others[0]) < count else []
     if len(candidates) == 1:
         return candidates[0]
     if candidates:

@@ -108,12 +108,14 @@ def _is_header(cells: Cells, below: Sequence[Cells], options: ReadOptions) -> bo
         return False
     if _known_names(cells, options):
         return True
-    # A word above numbers, or above a few values that all recur, is a name.
-    for _, values in pairs:
-        counts = Counter(map(label_key, values))
-        if values and (all(map(is_number, values)) or 2 * len(counts) <= len(values)):
-            return True
-    return False
+    # A name stands above numbers, above a few values that recur, or as one word above sentences.
+    return any(
+        all(map(is_number, values))
+        or 2 * len(set(map(label_key, values))) <= len(values)
+        or (" " not in cell and len(cells) > 1 and all(value.count(" ") > 1 for value in values))
+        for cell, values in pairs
+        if values
+    )
 
 
 def _find_header(rows: Sequence[tuple[int, Cells]], options: ReadOptions) -> tuple[int, bool]:

@@ -58,6 +58,19 @@ def test_ambiguity_names_the_flag(first, header, options, message):
         first(header, **options)
 
 
+def test_a_constant_column_is_neither_text_nor_label(labelled):
+    rows = [(f"this is request {n}", f"intent{n % 40}") for n in range(50)]
+    assert labelled("".join(f"{text}\t{label}\n" for text, label in rows), "a.tsv") == rows
+    assert labelled("".join(f"the same web site,{text},{label[-1]}\n" for text, label in rows))[1] == (
+        rows[1][0],
+        "1",
+    )
+
+
+def test_one_word_above_sentences_is_a_header(labelled):
+    assert labelled("v1,v2\nham,see you at six\nspam,win a prize now\n")[0] == ("see you at six", "ham")
+
+
 def test_an_index_is_never_taken_for_labels(first):
     with pytest.raises(InputError, match="no column looks like labels"):
         first("index,sentence", keep=(0, 1))

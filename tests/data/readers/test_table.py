@@ -48,6 +48,7 @@ def test_separators_quoting_and_headers(labelled, top, separator, quoting, name)
         'text, label\n"fine, thanks", 1\nawful , 0 \n',
         'text,label,\n"fine, thanks",1,\n\n,,\nawful,0,\n',
         '# exported, 2020\nlabel,id,text\n1,7,"fine, thanks"\nlabel,id,text\n0,8,awful\n',
+        'v1,v2,,\n"fine, thanks",1,,\nawful,0,,\n',
         ',text,label\n0,"fine, thanks",1\n1,awful,0\n',
     ],
 )
