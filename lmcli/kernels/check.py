@@ -62,7 +62,10 @@ def layout_error(
         seed, keep = torch.tensor([2**40 + 1], device=device), None
         if dropout:
             kept = recover_kept(inputs[0], inputs[1], layout, dropout, seed) & visible
-            if abs(kept[:, visible].double().mean() - (1 - dropout)) > 0.05:
+            draws = kept[:, visible].double()
+            # Five standard errors, and FlashAttention rounds the rate to 8 bits.
+            margin = 5 * math.sqrt(dropout * (1 - dropout) / draws.numel()) + 2**-8
+            if abs(draws.mean() - (1 - dropout)) > margin:
                 return math.inf
             keep = kept.double() / (1 - dropout)
         with _same_draws(device):

@@ -38,8 +38,10 @@ def find_spans(
     """A sequence owns `past + new` keys from its start. Its new tokens query, or those in `rows`."""
     lengths = past_lengths + new_lengths
     ends = starts + lengths
-    if (new_lengths < 0).any() or (ends > np.append(starts[1:], key_count)).any():
+    if (new_lengths < 0).any() or (past_lengths < 0).any() or (ends > np.append(starts, key_count)[1:]).any():
         raise ValueError("sequences must be in order, apart, and within the keys")
+    if window is not None and window < 0:
+        raise ValueError(f"a window cannot be negative, as {window} is")
     if window is not None and window >= lengths.max(initial=0) - 1:
         window = None  # it hides nothing
 

@@ -18,10 +18,11 @@ class Tiles(NamedTuple):
     backward_keys: Tile
 
 
-# By head size and whether there is dropout.
+# By head size and whether there is dropout. Chosen so that no register spills, not yet by timing.
+# Sides are powers of two from 16.
 TILES = {
     (32, False): Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(64, 64, 4, 3)),
-    (32, True): Tiles(Tile(64, 64, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
+    (32, True): Tiles(Tile(64, 32, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
     (64, False): Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(32, 64, 4, 3)),
     (64, True): Tiles(Tile(64, 64, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
     (128, False): Tiles(Tile(128, 64, 8, 2), Tile(128, 32, 8, 2), Tile(16, 128, 8, 2)),

@@ -61,8 +61,8 @@ def backward(
     )  # fmt: skip
     launch(
         kernels.backward_keys, (-(-key_count // by_keys.keys), key_heads), by_keys,
-        q, k, v, log_sums, baselines, out_grad, k_grad, v_grad, query_ranges, *strides, query_count, key_count,
-        **settings,
+        q, k, v, log_sums, baselines, out_grad, k_grad, v_grad, query_ranges, *strides,
+        query_count, key_count, **settings,
     )  # fmt: skip
     return q_grad, k_grad, v_grad
 
