@@ -87,6 +87,7 @@ def _open_folder(folder: Path) -> tuple[Network, StoredWeights, list[Link]]:
     plan = list(links(network.config, network.named_parameters()))
     for link in plan:
         stored.check(link)
+    stored.check_depth(config.layers)
     return network, stored, plan
 
 
@@ -99,17 +100,16 @@ def _allocate(config: ModelConfig) -> Network:
 
 def _with_stored_heads(config: ModelConfig, settings: Settings, stored: StoredWeights) -> ModelConfig:
     classes = [str(name) for name in settings.take("architectures", [])]
-    heads = [head for head in FAMILIES[config.family].heads if _is_stored(head, config, classes, stored)]
-    if {"nsp", "sequence"} & set(heads) and "pooler" in heads:
-        heads.remove("pooler")
-    # The network has one classifier.
-    for head in [head for head in heads if head in ("sequence", "token", "span")][1:]:
-        heads.remove(head)
+    known = FAMILIES[config.family].heads_for(config)
+    heads = [head for head in known if _is_stored(head, config, classes, stored)]
+    classifiers = [head for head in heads if "classifier" in known[head].names]
+    # The network has one classifier, and a pooler under another head is part of that head.
+    surplus = [*classifiers[1:], *(["pooler"] if {"nsp", "sequence"} & set(heads) else [])]
+    heads = [head for head in heads if head not in surplus]
 
     labels: tuple[str, ...] = ()
-    for head in {"sequence", "token"}.intersection(heads):
-        classifier = FAMILIES[config.family].heads_for(config)[head].names["classifier"]  # type: ignore[index]
-        labels = _labels(settings, (stored.shape(f"{classifier}.weight") or (1,))[0])
+    if {"sequence", "token"} & set(heads):
+        labels = _labels(settings, stored.row_count(f"{known[classifiers[0]].names['classifier']}.weight"))
     stale = _COPY_ENTRIES if "sequence" in heads else (*_COPY_ENTRIES, *_HEAD_ENTRIES)
     extra = {key: value for key, value in config.extra.items() if key not in stale and value is not None}
     if extra.keys() & set(_HEAD_ENTRIES):

@@ -141,9 +141,8 @@ class StoredWeights:
     def _find(self, part: Part) -> list[_Stored]:
         return [self._tensors[key] for key in map(self._key, part.names) if key in self._tensors]
 
-    def shape(self, name: str) -> tuple[int, ...] | None:
-        stored = self._tensors.get(self._key(name))
-        return stored and stored.shape
+    def row_count(self, name: str) -> int:
+        return next(iter(self._tensors[self._key(name)].shape), 1)
 
     def holds(self, link: Link) -> bool:
         return all(map(self._find, link.parts))
@@ -168,6 +167,16 @@ class StoredWeights:
                         f"{list(part.shape)}. Use the config.json that came with these weights.",
                         stored.path,
                     )
+
+    def check_depth(self, layers: int) -> None:
+        """Running only the first layers of a deeper model would give wrong answers and no error."""
+        beyond = f"{self._family.backbone['blocks.{n}.mlp.out']}.weight".format(n=layers)
+        if stored := self._tensors.get(beyond):
+            raise InputError(
+                f"holds {stored.name}, though config.json ends the model before that layer. "
+                "Use the config.json that came with these weights.",
+                stored.path,
+            )
 
     def unused(self, used: Iterable[Link]) -> list[str]:
         keys = {self._key(name) for link in used for part in link.parts for name in part.names}

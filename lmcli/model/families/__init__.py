@@ -19,7 +19,7 @@ FAMILIES = {
     for family in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MODERNBERT, GPT1, GPT2, LLAMA)
 }
 # `auto_map` names Python code that comes with a model and replaces its family's.
-_REQUIRED_OF_ALL = {
+_REQUIRED_OF_ALL: dict[str, Any] = {
     "add_cross_attention": False,
     "is_encoder_decoder": False,
     "quantization_config": None,

@@ -1,7 +1,6 @@
 """Checked reading of the entries of a config.json."""
 
 import json
-import math
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -29,7 +28,7 @@ def refuse(key: str, value: Any) -> NoReturn:
 
 def _is_kind(value: Any, kind: type) -> bool:
     if kind in (int, float):
-        return type(value) in (int, kind) and 0 <= value < math.inf
+        return type(value) in (int, kind) and 0 <= value < 2**62
     return isinstance(value, kind)
 
 

@@ -1,0 +1,85 @@
+"""Real checkpoints against transformers. `-k MiniLM` selects a quick set; `-s` shows the differences."""
+
+import pytest
+import torch
+import transformers
+
+from lmcli.data.tokenizer import Tokenizer
+from lmcli.errors import InputError
+from lmcli.model.folder import load_network, locate_model, read_config, save_network
+from tests.model.oracle import auto_class, our_logits, their_logits
+
+pytestmark = pytest.mark.hub
+
+HEADS = {
+    "sentence-transformers/all-MiniLM-L6-v2": ("pooler",),
+    "google-bert/bert-base-cased": ("lm", "nsp"),
+    "google-bert/bert-base-multilingual-cased": ("lm", "nsp"),
+    "dslim/bert-base-NER": ("token", "pooler"),
+    "distilbert/distilbert-base-uncased": ("lm",),
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": ("sequence",),
+    "distilbert/distilbert-base-cased-distilled-squad": ("span",),
+    "FacebookAI/roberta-base": ("lm",),
+    "FacebookAI/xlm-roberta-base": ("lm",),
+    "answerdotai/ModernBERT-base": ("lm",),
+    "openai-community/openai-gpt": ("lm",),
+    "openai-community/gpt2": ("lm",),
+    "distilbert/distilgpt2": ("lm",),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ("lm",),
+}
+LONG_TEXT = (
+    "The ferry to Skye leaves Mallaig at nine, and on a clear morning you can see the hills from the pier. "
+    "Margaret Okafor, who has run the ticket office since 1998, says that winter is her favourite season: "
+    "the visitors are gone, the café closes early, and the crew have time to talk. Last year a storm kept "
+    "the boat in harbour for eleven days, so the island's post went by helicopter and the school ran out of "
+    "milk. Nobody complained much. The council has promised a second vessel, to be built in Glasgow, but "
+    "few people here expect to see it before the old one is retired. Until then they watch the forecast, "
+    "keep their cupboards full, and tell anyone who asks that they would not live anywhere else."
+)
+TEXTS = [(LONG_TEXT,), ("Hi",), ("Where does the ferry leave from?", "It leaves from Mallaig.")]
+
+
+def assert_equal_up_to_rounding(network, published, head, batch, expected):
+    """Where logits are large, fp32 rounding alone passes 1e-4; float64 then tells rounding from a mistake."""
+    ours = our_logits(network, head, batch)
+    difference = (ours - expected).abs().max()
+    print(f"\n{published.config.model_type} {head}: {difference:.1e} in fp32")
+    if difference <= 1e-4:
+        return
+    exact = their_logits(published.double(), head, batch)
+    exact_difference = (our_logits(network.double(), head, batch) - exact).abs().max()
+    network.float()
+    their_rounding = (expected - exact).abs().max()
+    print(f"{exact_difference:.1e} in float64; transformers' own rounding is {their_rounding:.1e}")
+    assert exact_difference <= 1e-4
+    assert (ours - exact).abs().max() <= 5 * their_rounding
+
+
+@pytest.mark.parametrize("name", HEADS)
+def test_published_model_comes_in_and_goes_back_out(name, tmp_path, messages):
+    try:
+        folder = locate_model(name)
+    except InputError as error:
+        if "the hub has no such" not in str(error):
+            raise
+        pytest.skip(f"the hub refuses {name}")
+    network, tokenizer = load_network(folder), Tokenizer.load(folder)
+    config = network.config
+    assert config.heads == HEADS[name]
+    assert not [message for message in messages if "cached copy" not in message]
+    batch = [tokenizer.wrap(*tokenizer.encode_ids(list(texts))) for texts in TEXTS]
+    assert len(batch[0][0]) > 129  # beyond ModernBERT's window, from every position
+
+    save_network(network, tmp_path, tokenizer.special)
+    tokenizer.save(tmp_path, max_length=config.max_length)
+    assert read_config(tmp_path) == config
+    saved_tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert [saved_tokenizer(*texts)["input_ids"] for texts in TEXTS] == [ids.tolist() for ids, _ in batch]
+
+    for head in config.heads:
+        published = auto_class(head, config.causal).from_pretrained(folder, dtype=torch.float32)
+        expected = their_logits(published, head, batch)
+        saved = auto_class(head, config.causal).from_pretrained(tmp_path)
+        torch.testing.assert_close(their_logits(saved, head, batch), expected, atol=1e-4, rtol=0)
+        assert_equal_up_to_rounding(network, published, head, batch, expected)
+    (tmp_path / "model.safetensors").unlink()  # pytest keeps its folders, and these come to gigabytes
