@@ -1,0 +1,102 @@
+"""Which device and precision a command runs on, and what that device can do."""
+
+import re
+import time
+from dataclasses import dataclass
+
+import torch
+
+from lmcli import events
+from lmcli.errors import InputError
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    rank_count: int = 1
+    lacks_gpus: bool = False  # GPUs were asked for, and there is none
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return PRECISIONS[self.precision]
+
+    def __str__(self) -> str:
+        name = self.device.type
+        if name == "cuda":
+            name = torch.cuda.get_device_name(self.device)
+        elif name == "cpu" and self.rank_count == 1:
+            name = f"cpu ({torch.get_num_threads()} threads)"
+        return f"{self.rank_count} x {name}" if self.rank_count > 1 else name
+
+
+def _named_device(name: str) -> torch.device:
+    if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", name):
+        raise InputError(f"--device is auto, cpu, mps, cuda or cuda:N, not '{name}'.")
+    device = torch.device(name)
+    present = {"cpu": 1, "mps": torch.backends.mps.is_available(), "cuda": torch.cuda.device_count()}
+    if (device.index or 0) >= present[device.type]:
+        raise InputError(f"this machine has no usable '{name}' device. `lmcli doctor` shows what it has.")
+    return device
+
+
+def _best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def _precision_for(device: torch.device, precision: str) -> str:
+    has_bf16 = device.type != "cuda" or torch.cuda.get_device_capability(device)[0] >= 8
+    if precision == "auto":
+        return "fp32" if device.type != "cuda" else "bf16" if has_bf16 else "fp16"
+    if precision == "bf16" and not has_bf16:
+        raise InputError("this GPU is too old for bf16. Use --precision fp16.")
+    return precision
+
+
+def choose_hardware(
+    device: str = "auto", precision: str = "auto", gpus: int | None = None, procs: int | None = None
+) -> Hardware:
+    on_cpu = procs is not None or gpus == 0
+    if procs is not None and gpus:
+        raise InputError("--procs counts CPU ranks and --gpus counts GPUs: give one of them.")
+    if on_cpu and device not in ("auto", "cpu"):
+        raise InputError(f"--procs and --gpus 0 run on the CPU, which contradicts --device {device}.")
+    chosen = _named_device("cpu" if on_cpu else device) if on_cpu or device != "auto" else _best_device()
+    present = {"cuda": torch.cuda.device_count() if chosen.index is None else 1, "mps": 1, "cpu": 0}[chosen.type]
+    falls_short = gpus is not None and gpus > present and device != "cpu"
+    if falls_short:
+        instead = f"going on with {present}" if present else "there is none, so this runs on the CPU"
+        events.warn(f"--gpus {gpus} asks for more GPUs than can be used here: {instead}.")
+    rank_count = procs or max(1, min(gpus or 1, present))
+    return Hardware(chosen, _precision_for(chosen, precision), rank_count, falls_short and not present)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    elif device.type == "mps":
+        torch.mps.synchronize()
+
+
+def measure_flops(hardware: Hardware) -> float:
+    """The best rate of a few matrix products, in operations a second over all GPUs."""
+    on_cpu = hardware.device.type == "cpu"
+    size = 512 if on_cpu else 4096
+    matrix = torch.ones(size, size, device=hardware.device, dtype=hardware.dtype)
+    timings = []
+    for _ in range(20 if on_cpu else 5):
+        start = time.perf_counter()
+        matrix @ matrix
+        synchronize(hardware.device)
+        timings.append(time.perf_counter() - start)
+    return 2 * size**3 / min(timings) * hardware.rank_count
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA has an exception class of its own; the CPU and MPS say it in words.
+    words = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(part in str(error) for part in words)

@@ -1,0 +1,125 @@
+"""Start the ranks of a job on this machine, relay what they say, and leave none behind.
+
+Each rank runs one stage function, as it would under torchrun, and answers in JSON lines on a pipe.
+"""
+
+import json
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lmcli import events
+from lmcli.errors import Interrupted, LmcliError, rebuild
+from lmcli.runtime.ranks import RENDEZVOUS_FILE
+from lmcli.runtime.signals import handling_stop_signals
+
+# How long a rank that only lost a peer is given, for the one that really failed to be seen.
+_GRACE_SECONDS = 5
+
+
+@dataclass
+class _Rank:
+    index: int
+    process: subprocess.Popen[bytes]
+    pipe: int
+    unread: bytes = b""
+    failure: dict[str, Any] = field(default_factory=dict)
+
+    def messages(self, received: bytes) -> list[dict[str, Any]]:
+        *lines, self.unread = (self.unread + received).split(b"\n")
+        return [json.loads(line) for line in lines]
+
+    def error(self) -> LmcliError:
+        status = self.process.returncode
+        if "error" in self.failure:
+            return rebuild(self.failure["error"])
+        if -status in (signal.SIGINT, signal.SIGTERM):
+            return Interrupted(f"stopped by {signal.Signals(-status).name}.", -status)
+        how = f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
+        return LmcliError(f"rank {self.index} {self.failure.get('crash', how)}, so the job was stopped.")
+
+
+def _start(index: int, count: int, job: Path) -> _Rank:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    environment = {
+        "OMP_NUM_THREADS": str(max(1, cores // count)),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        **os.environ,
+        "RANK": str(index),
+        "LOCAL_RANK": str(index),
+        "WORLD_SIZE": str(count),
+        RENDEZVOUS_FILE: str(job.with_name("rendezvous")),
+        # The ranks must import this very lmcli, even one that runs uninstalled from a checkout.
+        "PYTHONPATH": os.pathsep.join(path or str(Path.cwd()) for path in sys.path),
+    }
+    ours, theirs = os.pipe()
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "lmcli.stages.worker", str(job), str(theirs), str(os.getpid())],
+        env=environment,
+        pass_fds=[theirs],
+        stdin=subprocess.DEVNULL if index else None,
+        stdout=2,  # a library's chatter must not end up among the results
+        start_new_session=True,  # Ctrl-C reaches a rank once, from here, and not also from the terminal
+    )
+    os.close(theirs)
+    return _Rank(index, process, ours)
+
+
+def _relay(ranks: list[_Rank]) -> Iterator[Any]:
+    bystander, deadline = None, float("inf")
+    with selectors.DefaultSelector() as selector:
+        for rank in ranks:
+            selector.register(rank.pipe, selectors.EVENT_READ, rank)
+        while selector.get_map() and time.monotonic() < deadline:
+            for key, _ in selector.select(timeout=1):
+                rank = key.data
+                received = os.read(rank.pipe, 1 << 16)
+                for message in rank.messages(received):
+                    if "result" in message:
+                        yield message["result"]
+                    elif "message" in message:
+                        events.emit(events.Message(**message["message"]))
+                    elif "progress" in message:
+                        events.emit(events.Progress(**message["progress"]))
+                    else:
+                        rank.failure = message
+                if received:
+                    continue
+                selector.unregister(rank.pipe)
+                if rank.process.wait() == 0:
+                    continue
+                if not rank.failure.get("bystander"):
+                    raise rank.error()
+                bystander, deadline = rank, min(deadline, time.monotonic() + _GRACE_SECONDS)
+    if bystander:
+        raise bystander.error()
+
+
+def launch(count: int, stage: str, arguments: list[Any], options: dict[str, Any]) -> Iterator[Any]:
+    """Run `lmcli.<stage>(*arguments, **options)` on `count` ranks and yield the leader's results."""
+    ranks: list[_Rank] = []
+
+    def forward(number: int) -> None:
+        for rank in ranks:
+            rank.process.send_signal(number)
+
+    with tempfile.TemporaryDirectory(prefix="lmcli-") as scratch, handling_stop_signals(forward):
+        job = Path(scratch) / "job.json"
+        call = {"stage": stage, "arguments": arguments, "options": options, "argv": sys.argv}
+        job.write_text(json.dumps(call, default=os.fspath))
+        try:
+            ranks.extend(_start(index, count, job) for index in range(count))
+            yield from _relay(ranks)
+        finally:
+            for rank in ranks:
+                rank.process.kill()
+                rank.process.wait()
+                os.close(rank.pipe)

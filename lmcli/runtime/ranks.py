@@ -1,0 +1,129 @@
+"""The processes of one job. With a single rank, every exchange is a no-op.
+
+Control messages travel as JSON or safetensors over gloo, so that no pickle is read, no GPU is made to
+wait, and a rank may wait for days while the leader tokenizes or a pipe stays silent.
+"""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from lmcli import events
+from lmcli.errors import LmcliError, describe, rebuild
+
+RENDEZVOUS_FILE = "LMCLI_RENDEZVOUS"
+_PATIENCE = timedelta(days=20)
+
+
+class LostRank(LmcliError):
+    """Another rank went away: the consequence of a failure, not its cause."""
+
+
+@dataclass(frozen=True)
+class Ranks:
+    index: int = 0
+    count: int = 1
+    control: Any = None  # the gloo group
+
+    @property
+    def is_leader(self) -> bool:
+        return self.index == 0
+
+    @contextmanager
+    def _exchanging(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            reason = str(error).splitlines()[0]
+            raise LostRank(f"rank {self.index} lost contact with another rank ({reason})") from error
+
+    def gather(self, payload: bytes) -> list[bytes]:
+        """Every rank's payload, on every rank."""
+        if self.count == 1:
+            return [payload]
+        sizes = [torch.zeros(1, dtype=torch.int64) for _ in range(self.count)]
+        with self._exchanging():
+            distributed.all_gather(sizes, torch.tensor([len(payload)]), self.control)
+            padded = bytearray(payload.ljust(max(1, *map(int, sizes))))
+            parts = [torch.empty(len(padded), dtype=torch.uint8) for _ in range(self.count)]
+            distributed.all_gather(parts, torch.frombuffer(padded, dtype=torch.uint8), self.control)
+        return [part[: int(size)].numpy().tobytes() for part, size in zip(parts, sizes, strict=True)]
+
+    def from_leader(self, decide: Callable[[], Any]) -> Any:
+        """Run `decide` on the leader alone; every rank gets its JSON result, or its error."""
+        if self.count == 1:
+            return decide()
+        message: dict[str, Any] = {}
+        if self.is_leader:
+            try:
+                message = {"value": decide()}
+            except LmcliError as error:
+                message = {"error": describe(error)}
+        message = json.loads(self.gather(json.dumps(message).encode())[0])
+        if "error" in message:
+            raise rebuild(message["error"])
+        return message["value"]
+
+    def maximum(self, values: list[float]) -> list[float]:
+        if self.count == 1:
+            return values
+        tensor = torch.tensor(values, dtype=torch.float64)
+        with self._exchanging():
+            distributed.all_reduce(tensor, distributed.ReduceOp.MAX, self.control)
+        return tensor.tolist()
+
+    def sum_in_place(self, tensor: Tensor) -> None:
+        if self.count > 1:
+            with self._exchanging():
+                distributed.all_reduce(tensor)
+
+
+def launched_rank_count() -> int | None:
+    """The size of the job that torchrun or `launch` started this process in, if one did."""
+    return int(os.environ["WORLD_SIZE"]) if {"WORLD_SIZE", "RANK", "LOCAL_RANK"} <= os.environ.keys() else None
+
+
+def local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", "0"))
+
+
+def exit_with_parent(parent: int) -> None:
+    """A rank that outlived a killed launcher would go on writing to the run's folder."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[Ranks]:
+    """Join the job that this process was started in. Only the leader's events are shown."""
+    count = launched_rank_count() or 1
+    if count == 1:
+        yield Ranks()
+        return
+    index = int(os.environ["RANK"])
+    exit_with_parent(os.getppid())
+    rendezvous = f"file://{os.environ[RENDEZVOUS_FILE]}" if RENDEZVOUS_FILE in os.environ else "env://"
+    on_gpu = device.type == "cuda"
+    distributed.init_process_group(
+        "nccl" if on_gpu else "gloo", rendezvous, rank=index, world_size=count, device_id=device if on_gpu else None
+    )
+    with ExitStack() as stack:
+        if index:
+            stack.enter_context(events.listening(lambda event: None))
+        yield Ranks(index, count, distributed.new_group(backend="gloo", timeout=_PATIENCE))
+    # Not after an error: with a peer gone, NCCL's shutdown can wait for ever.
+    distributed.destroy_process_group()
