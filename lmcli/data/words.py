@@ -1,0 +1,34 @@
+"""Raw text to words, split much as tagged data sets split them, with their character offsets."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+from itertools import chain, pairwise
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"  # kana and Han
+_ABBREVIATIONS = "Mr|Mrs|Ms|Dr|Prof|St|Mt|Jr|Sr|Gen|Gov|Sen|Rep|Rev|Inc|Ltd|Corp|Co|Bros"
+
+
+@cache
+def _word_pattern() -> re.Pattern[str]:
+    # `re` has no class for combining marks, and its \w leaves them out.
+    points = map(chr, chain(range(0x300, 0x1F000), range(0xE0100, 0xE01F0)))
+    mark = "[" + "".join(point for point in points if unicodedata.category(point)[0] == "M") + "\u200c\u200d]"
+    letters = rf"[^\W{_UNSPACED}](?:[^\W{_UNSPACED}]|{mark})*"
+    clitic = r"['’](?i:s|re|ve|ll|d|m)\b"
+    return re.compile(
+        rf"""(?:https?://|www\.)\S*[^\s.,;:!?)\]"'”’]
+        | (?:[A-Za-z]\.){{2,}} | (?:{_ABBREVIATIONS})\.
+        | \d+(?:[.,:/]\d+)+
+        | (?<=\w){clitic}
+        | [@\#]?{letters}(?:(?:[-&@]|\.(?=[a-z])|(?!{clitic})['’]){letters})*
+        | \S(?:{mark}|[\U0001F3FB-\U0001F3FF])*""",
+        re.VERBOSE,
+    )
+
+
+def word_offsets(text: str, cuts: Iterable[int] = ()) -> list[tuple[int, int]]:
+    """(start, end) of each word. No word runs across one of the offsets in `cuts`."""
+    edges = sorted({0, len(text), *cuts})
+    return [match.span() for start, end in pairwise(edges) for match in _word_pattern().finditer(text, start, end)]

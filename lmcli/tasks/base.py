@@ -1,0 +1,157 @@
+"""What tasks have in common. A task never batches: it hands its sequences to a `Run`."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from lmcli import events
+from lmcli.data.packing import Packed, TokenSequence, overlapping_windows, pack
+from lmcli.data.records import Record
+from lmcli.data.tokenizer import Tokenizer
+from lmcli.errors import InputError
+from lmcli.model.network import Network
+
+S = TypeVar("S", bound=Sized)
+Prediction = dict[str, Any]
+
+
+class Run(Protocol):
+    """Calls `read` on batches of the sequences, and yields its output for each sequence, in order."""
+
+    def __call__(
+        self, read: Callable[[Network, list[S]], Sequence[np.ndarray]], sequences: Iterable[S]
+    ) -> Iterator[np.ndarray]: ...
+
+
+@dataclass(frozen=True)
+class Example(TokenSequence):
+    targets: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # of the last rows, one each
+    label: int = -1  # of the whole sequence
+
+
+@dataclass
+class Report:
+    examples: int
+    metrics: dict[str, float | None]
+    baseline: dict[str, float | None] = field(default_factory=dict)
+    per_label: dict[str, dict[str, float]] = field(default_factory=dict)
+    protocol: dict[str, Any] = field(default_factory=dict)
+
+
+class Objective(Protocol):
+    """What training needs of a task. A loss has one or more terms, each a mean over its own targets."""
+
+    def target_counts(self, examples: Sequence[Example]) -> list[int]: ...
+
+    def summed_losses(self, network: Network, examples: Sequence[Example]) -> list[Tensor]: ...
+
+
+class Task:
+    """Turns text into sequences of at most `max_length` tokens, and counts the texts that it had to cut."""
+
+    def __init__(self, tokenizer: Tokenizer, max_length: int):
+        self.tokenizer = tokenizer
+        self.max_length = max_length
+        self.cut_count = 0
+
+    def room(self, pair: bool = False) -> int:
+        """The tokens of text that fit beside the special ones."""
+        added = self.tokenizer.added_count(pair)
+        if self.max_length - added < 1 + pair:
+            raise InputError(f"--max-length {self.max_length} leaves no room for text beside {added} special tokens.")
+        return self.max_length - added
+
+    def cut_to_fit(self, first: Sequence[int], second: Sequence[int] | None) -> tuple[np.ndarray, np.ndarray]:
+        """Ids and segments of a text or a pair. Tokens come off the end of the longer text."""
+        room = self.room(second is not None)
+        self.cut_count += len(first) + len(second or ()) > room
+        if second is None:
+            return self.tokenizer.wrap(first[:room])
+        kept = kept_of_first(len(first), len(second), room)
+        return self.tokenizer.wrap(first[:kept], second[: room - kept])
+
+    def windows(self, ids: Sequence[int], read: np.ndarray) -> list[Example]:
+        """Overlapping windows over a text of any length. Each position in `read` is a row of exactly one
+        of them, the one that gives it the most context on both sides; the rows stay in order."""
+        room = self.room()
+        spans = overlapping_windows(len(ids), room, room - room // 4)
+        borders = [(later[0] + earlier[1]) // 2 for earlier, later in pairwise(spans)]
+        shares = np.split(read, np.searchsorted(read, borders))
+        return [
+            Example(self.tokenizer.wrap(ids[start:end])[0], share - start + self.tokenizer.prefix_length)
+            for (start, end), share in zip(spans, shares, strict=True)
+            if len(share)
+        ]
+
+    def report_cuts(self, what: str) -> None:
+        if self.cut_count:
+            events.warn(f"{self.cut_count:,} {what} had more than {self.max_length} tokens and were cut to fit.")
+        self.cut_count = 0
+
+
+class Predictor(Task, ABC):
+    takes_pairs = False
+
+    def problem(self, record: Record) -> str | None:
+        """Why a record that is not empty cannot be answered, if it cannot."""
+        return None
+
+    @abstractmethod
+    def predict(self, records: Sequence[Record], run: Run) -> list[Prediction | None]: ...
+
+
+def kept_of_first(first: int, second: int, room: int) -> int:
+    """How many tokens of a pair's first text stay, when the longer text is shortened first."""
+    return min(first, max(room - second, (room + 1) // 2))
+
+
+def texts_of(records: Iterable[Record]) -> list[str]:
+    return [record.text if record.text is not None else " ".join(record.tokens or ()) for record in records]
+
+
+def joined_targets(network: Network, examples: Sequence[Example]) -> Tensor:
+    return network.tensor(np.concatenate([example.targets for example in examples]))
+
+
+def by_sequence(values: Tensor, packed: Packed) -> list[np.ndarray]:
+    """Split values [rows, ...] into those of each sequence."""
+    return np.split(values.float().cpu().numpy(), packed.row_offsets[1:-1])
+
+
+def target_scores(network: Network, hidden: Tensor, examples: Sequence[Example]) -> np.ndarray:
+    """[rows, 2]: the target token's log-probability, and 1 where it is the likeliest."""
+    log_probs, is_best = network.lm_scores(hidden, joined_targets(network, examples))
+    return np.stack([log_probs.cpu().numpy(), is_best.cpu().numpy()], axis=1).astype(np.float64)
+
+
+def read_target_scores(network: Network, examples: list[Example]) -> list[np.ndarray]:
+    packed = pack(examples)
+    return np.split(target_scores(network, network(packed), examples), packed.row_offsets[1:-1])
+
+
+def run_grouped(
+    run: Run, read: Callable[[Network, list[Example]], Sequence[np.ndarray]], groups: Sequence[Sequence[Example]]
+) -> list[np.ndarray | None]:
+    """The rows of each group's sequences, joined; None for a group with no sequence."""
+    outputs = run(read, [example for group in groups for example in group])
+    return [np.concatenate([next(outputs) for _ in group]) if group else None for group in groups]
+
+
+def ratio(total: float, count: float) -> float | None:
+    return float(total / count) if count else None
+
+
+def perplexity(total_loss: float, count: float) -> float | None:
+    """None where there is nothing to count, or the value is beyond a float."""
+    return math.exp(total_loss / count) if count and total_loss / count < 700 else None
+
+
+def rounded(score: Any) -> float:
+    """Six digits, which is about what fp32 holds."""
+    return float(f"{float(score):.6g}")

@@ -1,0 +1,62 @@
+"""BERT's corruption of a sequence, and the unigram model that it draws from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lmcli.data.tokenizer import Tokenizer
+from lmcli.errors import InputError
+from lmcli.tasks.base import Example
+
+EVALUATION_MASK_RATE = 0.15
+
+
+def unigram_log_probs(counts: np.ndarray) -> np.ndarray:
+    """Half a count more for every token, so that an unseen one is possible."""
+    return np.log((counts + 0.5) / (counts + 0.5).sum())
+
+
+def mask_id(tokenizer: Tokenizer) -> int:
+    if tokenizer.special.mask is None:
+        raise InputError("this tokenizer has no mask token. Train one with `lmcli tokenize-train`.")
+    return tokenizer.special.mask
+
+
+@dataclass
+class Masker:
+    tokenizer: Tokenizer
+    counts: np.ndarray  # of each id in the corpus
+    rate: float
+    whole_word: bool = False
+
+    def __post_init__(self) -> None:
+        self._mask_id = mask_id(self.tokenizer)
+        self._is_text = np.ones(len(self.counts), bool)
+        self._is_text[self.tokenizer.special_ids] = False
+        self._cumulative_counts = np.cumsum(self.counts * self._is_text)
+        if not self._cumulative_counts[-1]:
+            raise InputError("the tokenizer knows no token of this corpus. Train one on it: `lmcli tokenize-train`.")
+
+    def _choose(self, ids: np.ndarray, word_starts: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        candidates = np.flatnonzero(self._is_text[ids])
+        wanted = max(1, round(self.rate * len(candidates)))
+        if not self.whole_word or not len(candidates):
+            return np.sort(random.permutation(candidates)[:wanted])
+        starts_word = word_starts[candidates[1:]] | (np.diff(candidates) > 1)
+        words = np.split(candidates, np.flatnonzero(starts_word) + 1)
+        chosen: list[int] = []
+        for index in random.permutation(len(words)):
+            if len(chosen) + len(words[index]) <= wanted:
+                chosen.extend(words[index])
+        return np.sort(chosen) if chosen else min(words, key=len)
+
+    def mask(self, ids: np.ndarray, word_starts: np.ndarray, random: np.random.Generator) -> Example:
+        """Of the chosen tokens, 80% become [MASK], 10% a token drawn from the corpus, and 10% stay."""
+        rows = self._choose(ids, word_starts, random)
+        fate = random.random(len(rows))
+        replaced = rows[fate >= 0.9]
+        draws = random.integers(self._cumulative_counts[-1], size=len(replaced))
+        corrupted = ids.copy()
+        corrupted[rows[fate < 0.8]] = self._mask_id
+        corrupted[replaced] = np.searchsorted(self._cumulative_counts, draws, side="right")
+        return Example(corrupted, rows, targets=ids[rows])
