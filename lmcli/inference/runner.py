@@ -1,0 +1,71 @@
+"""Run a model over any number of sequences: sorted by length, packed, and shared among the ranks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from lmcli import events
+from lmcli.data.packing import fill_batches
+from lmcli.errors import LmcliError
+from lmcli.model.network import Network
+from lmcli.runtime.device import is_out_of_memory
+from lmcli.runtime.ranks import Ranks
+from lmcli.tasks.base import S
+
+# A CPU is fastest while a batch's activations stay in its cache.
+_BATCH_TOKENS = {"cpu": 2048, "mps": 8192, "cuda": 32768}
+# Sorting happens within this many batches, which bounds the memory.
+_BATCHES_AT_ONCE = 64
+
+
+@dataclass
+class Runner:
+    """A `tasks.base.Run`. Every rank must call it with the same sequences, and every rank gets all outputs."""
+
+    network: Network
+    ranks: Ranks = field(default_factory=Ranks)
+    activity: str | None = None  # shown as progress, if given
+
+    def _read_batch(self, read: Callable[[Network, list[S]], Sequence[np.ndarray]], batch: list[S]) -> list[np.ndarray]:
+        try:
+            with torch.inference_mode(), self.network.autocast():
+                return list(read(self.network, batch))
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            if len(batch) == 1:
+                raise LmcliError("one sequence does not fit in memory. Lower --max-length.") from error
+        half = len(batch) // 2
+        return self._read_batch(read, batch[:half]) + self._read_batch(read, batch[half:])
+
+    def _shared(self, outputs: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
+        if self.ranks.count == 1:
+            return outputs
+        own = safetensors.numpy.save({str(index): np.ascontiguousarray(array) for index, array in outputs.items()})
+        parts = map(safetensors.numpy.load, self.ranks.gather(own))
+        return {int(index): array for part in parts for index, array in part.items()}
+
+    def __call__(
+        self, read: Callable[[Network, list[S]], Sequence[np.ndarray]], sequences: Iterable[S]
+    ) -> Iterator[np.ndarray]:
+        self.network.eval()
+        capacity = _BATCH_TOKENS[self.network.device.type]
+        total = len(sequences) if isinstance(sequences, Sequence) else None
+        done = 0
+        for chunk in fill_batches(sequences, len, capacity * _BATCHES_AT_ONCE):
+            lengths = [len(sequence) for sequence in chunk]
+            longest_first = sorted(range(len(chunk)), key=lengths.__getitem__, reverse=True)
+            outputs: dict[int, np.ndarray] = {}
+            for number, indices in enumerate(fill_batches(longest_first, lengths.__getitem__, capacity)):
+                if number % self.ranks.count == self.ranks.index:
+                    outputs.update(zip(indices, self._read_batch(read, [chunk[i] for i in indices]), strict=True))
+                done += len(indices)
+                if self.activity:
+                    events.emit(events.Progress(self.activity, done, total, "sequences"))
+            outputs = self._shared(outputs)
+            if any(np.isnan(output).any() for output in outputs.values()):
+                raise LmcliError("the model's outputs are NaN: its weights are damaged, or it needs --precision fp32.")
+            yield from (outputs[index] for index in range(len(chunk)))
