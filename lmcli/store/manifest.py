@@ -17,11 +17,9 @@ MANIFEST_FILE = "lmcli.json"
 FORMAT_VERSION = 1
 
 
-def _library_versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     versions = {"lmcli": __version__, "python": platform.python_version()}
-    return versions | {
-        name: metadata.version(name) for name in ("torch", "tokenizers", "safetensors", "numpy")
-    }
+    return versions | {name: metadata.version(name) for name in ("torch", "tokenizers", "safetensors", "numpy")}
 
 
 @dataclass
@@ -34,7 +32,7 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     started: float = field(default_factory=time.time)
     command: list[str] = field(default_factory=lambda: ["lmcli", *sys.argv[1:]])
-    versions: dict[str, str] = field(default_factory=_library_versions)
+    versions: dict[str, str] = field(default_factory=library_versions)
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST_FILE, asdict(self))
@@ -49,8 +47,7 @@ def read_manifest(folder: Path) -> Manifest | None:
     version = stored.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
-            f"has format version {version}, and this lmcli reads up to {FORMAT_VERSION}. Upgrade lmcli.",
-            folder,
+            f"has format version {version}, and this lmcli reads up to {FORMAT_VERSION}. Upgrade lmcli.", folder
         )
     expected = {"kind": str, "settings": dict, "inputs": dict, "result": dict, "finished": bool}
     for name, kind in (expected | {"format_version": int, "started": float}).items():

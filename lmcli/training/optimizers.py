@@ -1,0 +1,67 @@
+"""The optimizers of one network, stepped as one, with their state as named tensors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lmcli.model.network import Network
+from lmcli.training.muon import Muon
+from lmcli.training.plan import TrainingPlan
+
+
+class Optimizers:
+    def __init__(self, network: Network, plan: TrainingPlan):
+        self.parameters = dict(network.named_parameters())
+        self.clip_norm = plan.clip_norm
+        hidden, matrices, vectors = [], [], []
+        for name, parameter in self.parameters.items():
+            if parameter.dim() == 1:
+                vectors.append(parameter)
+            elif plan.optimizer == "muon" and name.startswith("transformer.blocks."):
+                hidden.append(parameter)
+            else:
+                matrices.append(parameter)
+        groups: list[dict[str, Any]] = [
+            {"params": matrices, "weight_decay": plan.weight_decay},
+            {"params": vectors, "weight_decay": 0.0},  # norms and biases
+        ]
+        self.members: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(groups, plan.lr, (0.9, plan.beta2), plan.epsilon, fused=True)
+        ]
+        if hidden:
+            self.members.append(Muon(hidden, plan.lr, plan.weight_decay))
+        self.scaler = torch.amp.GradScaler(network.device.type, enabled=network.compute_dtype == torch.float16)
+
+    def step(self, lr: float) -> None:
+        for optimizer in self.members:
+            self.scaler.unscale_(optimizer)
+            for group in optimizer.param_groups:
+                group["lr"] = lr
+        # If fp16 overflowed anywhere, the norm is not finite, and clipping spoils every gradient.
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.clip_norm)
+        if not self.scaler.is_enabled() or norm.isfinite():
+            for optimizer in self.members:
+                optimizer.step()
+        self.scaler.update()
+
+    def state_tensors(self) -> dict[str, Tensor]:
+        """Named `parameter/entry`, so that they do not depend on how parameters are grouped."""
+        return {
+            f"{name}/{entry}": tensor
+            for name, parameter in self.parameters.items()
+            for optimizer in self.members
+            for entry, tensor in optimizer.state.get(parameter, {}).items()
+        }
+
+    def load_state_tensors(self, tensors: dict[str, Tensor]) -> None:
+        owners = {
+            parameter: optimizer
+            for optimizer in self.members
+            for group in optimizer.param_groups
+            for parameter in group["params"]
+        }
+        for key, tensor in tensors.items():
+            name, entry = key.split("/")
+            parameter = self.parameters[name]
+            owners[parameter].state[parameter][entry] = tensor.to(parameter.device, copy=True)
