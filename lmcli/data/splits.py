@@ -41,11 +41,11 @@ def training_splits(
     """Train and dev. `dev` takes the place of a folder's own dev files."""
     train_paths, dev_paths = [Path(data)], []
     if Path(data).is_dir():
-        train_paths = _files(Path(data), "train") or _only_file(Path(data), "train")
-        dev_paths = [] if dev else _files(Path(data), "dev")
+        train_paths = split_files(Path(data), "train") or _only_file(Path(data), "train")
+        dev_paths = [] if dev else split_files(Path(data), "dev")
     if dev:
         is_folder = Path(dev).is_dir()
-        dev_paths = (_files(Path(dev), "dev") or _only_file(Path(dev), "dev")) if is_folder else [Path(dev)]
+        dev_paths = (split_files(Path(dev), "dev") or _only_file(Path(dev), "dev")) if is_folder else [Path(dev)]
     train = _read_split("train", train_paths, shape, options)
     if not dev_paths:
         return _hold_out(train, seed)
@@ -54,9 +54,7 @@ def training_splits(
     return train, dev_split
 
 
-def evaluation_split(
-    data: str | Path, shape: Shape, options: ReadOptions, *, split: str | None = None
-) -> Split:
+def evaluation_split(data: str | Path, shape: Shape, options: ReadOptions, *, split: str | None = None) -> Split:
     """A file, or of a folder the named split, else test, else dev."""
     path = Path(data)
     name = split and _SPLIT_OF_WORD.get(split.lower())
@@ -65,15 +63,15 @@ def evaluation_split(
     if not path.is_dir():
         return _read_split(name or _split_of(path) or "test", [path], shape, options)
     if name:
-        return _read_split(name, _files(path, name) or _only_file(path, name), shape, options)
-    if test := _files(path, "test"):
+        return _read_split(name, split_files(path, name) or _only_file(path, name), shape, options)
+    if test := split_files(path, "test"):
         try:
             return _read_split("test", test, shape, options)
         except NoLabelsError:
-            if not _files(path, "dev"):
+            if not split_files(path, "dev"):
                 raise
             events.warn(f"{_shown(test)} has no labels to score against, so dev is used.")
-    if dev := _files(path, "dev"):
+    if dev := split_files(path, "dev"):
         return _read_split("dev", dev, shape, options)
     return _read_split("test", _only_file(path, "test or dev"), shape, options)
 
@@ -95,14 +93,10 @@ def _entries(folder: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.", folder) from error
     ignored = re.compile(r"[.~]|readme|licen[cs]e|.*~$", re.IGNORECASE)
-    return [
-        path
-        for path in paths
-        if not ignored.match(path.name) and logical_suffix(path) not in _NOT_DATA_SUFFIXES
-    ]
+    return [path for path in paths if not ignored.match(path.name) and logical_suffix(path) not in _NOT_DATA_SUFFIXES]
 
 
-def _files(folder: Path, split: str) -> list[Path]:
+def split_files(folder: Path, split: str) -> list[Path]:
     """A split's files. Several are its parts, unless one has the split's bare name."""
     paths = [path for path in _entries(folder) if not path.is_dir() and _split_of(path) == split]
     stems = {path: re.sub(r"(\.\w+)??(\.gz|\.bz2|\.xz)?$", "", path.name.lower(), count=1) for path in paths}
@@ -134,9 +128,7 @@ def _only_file(folder: Path, wanted: str) -> list[Path]:
             folder,
         )
     holds = f"holds {listed(path.name for path in files)} but" if files else "has"
-    raise InputError(
-        f"{holds} no {wanted} file. Put '{wanted.split()[0]}' in its name, or name a file.", folder
-    )
+    raise InputError(f"{holds} no {wanted} file. Put '{wanted.split()[0]}' in its name, or name a file.", folder)
 
 
 def _is_labelled(record: Record) -> bool:
@@ -170,15 +162,11 @@ def _usable(records: list[Record]) -> list[Record]:
         else:
             usable.append(record)
     if not usable and "no label" in left_out:
-        raise NoLabelsError(
-            "no record has a label. Use a labelled file here; 'lmcli predict' reads this one.", source
-        )
+        raise NoLabelsError("no record has a label. Use a labelled file here; 'lmcli predict' reads this one.", source)
     if not usable:
         raise InputError("no record has any text. Name the column that holds it with --text-column.", source)
     for lack, lines in left_out.items():
-        events.warn(
-            f"{source}: left out {counted(len(lines), 'record')} with {lack} (first at line {lines[0]})."
-        )
+        events.warn(f"{source}: left out {counted(len(lines), 'record')} with {lack} (first at line {lines[0]}).")
     return usable
 
 
@@ -194,9 +182,7 @@ def _hold_out(whole: Split, seed: int) -> tuple[Split, Split]:
     for index, record in enumerate(records):
         duplicates[" ".join(f"{record.text} \0 {record.text_pair}".casefold().split())].append(index)
     if len(duplicates) < 2:
-        raise InputError(
-            "has too few different examples to hold some out. Add more, or give --dev.", whole.paths[0]
-        )
+        raise InputError("has too few different examples to hold some out. Add more, or give --dev.", whole.paths[0])
     groups = list(duplicates.values())
     random.Random(seed).shuffle(groups)
     strata = [_stratum(records[group[0]]) for group in groups]
@@ -220,7 +206,5 @@ def _hold_out(whole: Split, seed: int) -> tuple[Split, Split]:
     held = held or set(ranked[0][2])
     train = [record for index, record in enumerate(records) if index not in held]
     dev = [records[index] for index in sorted(held)]
-    events.note(
-        f"No dev data, so {len(dev):,} of the {len(records):,} examples are held out; --dev names a file."
-    )
+    events.note(f"No dev data, so {len(dev):,} of the {len(records):,} examples are held out; --dev names a file.")
     return Split("train", train, whole.paths), Split("dev", dev, whole.paths, held_out=True)

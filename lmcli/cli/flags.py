@@ -1,0 +1,134 @@
+"""Every flag, described once, so that it means the same on every command."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+
+from lmcli.stages.options import choices_of, flag_name
+
+# Panel, then for each flag: its metavar and its help.
+_PANELS: dict[str, dict[str, tuple[str | None, str]]] = {
+    "Places": {
+        "model": ("MODEL", "A folder, a checkpoint, a Hugging Face NAME[@REVISION], or - for the stage before."),
+        "tokenizer": ("TOKENIZER", "A folder, a Hugging Face name, or - for the stage before."),
+        "out": ("PATH", "Where to write. Stages default to a new folder in ./runs, or in $LMCLI_DIR."),
+        "overwrite": (None, "Replace a finished result."),
+        "dev": ("FILE", "Held-out data to score while training."),
+        "cache_dir": ("DIR", "Where token shards are kept. Default: cache/ in the workspace."),
+    },
+    "Task": {
+        "task": (None, "Default: what the model was trained for."),
+        "split": (None, "Which split of a folder. Default: test, or else dev."),
+        "text": ("TEXT", "A text to use instead of a file. Repeatable."),
+        "text_pair": ("TEXT", "The second text of a pair, one for each --text."),
+        "top": ("N", "Add the N best candidates."),
+        "decode": (None, "ner: only well-formed tag sequences, or each word's likeliest tag."),
+        "per_token": (None, "embed: one vector for each token, not their mean."),
+        "stride": ("N", "clm: tokens from one window to the next. Default: no overlap."),
+        "max_new_tokens": ("N", "clm: the longest completion."),
+        "temperature": ("T", "clm: 0 is greedy."),
+        "top_k": ("K", "clm: sample among the K likeliest tokens."),
+        "top_p": ("P", "clm: sample among the likeliest tokens that add up to P."),
+        "from_scratch": (None, "Keep the model's shape and tokenizer but not its weights, as a baseline."),
+    },
+    "Tokenizer": {
+        "vocab": ("N", "The most tokens in the vocabulary."),
+        "kind": (None, "Byte-level BPE, or BERT's WordPiece."),
+        "lowercase": (None, "Lower-case the text. Accents stay."),
+        "strip_accents": (None, "Drop accents."),
+    },
+    "Length": {
+        "steps": ("N", "Train for this many steps."),
+        "epochs": ("N", "Train for this many passes over the data."),
+        "tokens": ("COUNT", "Train on this many tokens, such as 20M."),
+        "time": ("TIME", "Fit the schedule to this time, such as 10m."),
+        "stop_after": ("TIME", "Save and leave after this time, to go on with --resume."),
+    },
+    "Step": {
+        "recipe": (None, "The settings that learn most per minute, or the papers' own."),
+        "batch": ("N", "Sequences in a step, over all ranks."),
+        "max_length": ("N", "The most tokens in a sequence."),
+        "lr": ("RATE", "The peak learning rate."),
+        "warmup": ("N", "Warm-up steps; below 1, a share of the run."),
+        "weight_decay": ("RATE", "Decoupled weight decay, on matrices only."),
+        "dropout": ("RATE", "On embeddings, attention and residual branches."),
+        "optimizer": (None, "muon works on the blocks' matrices, with AdamW on the rest."),
+        "mask_rate": ("SHARE", "The share of tokens to predict."),
+        "whole_word": (None, "Mask all pieces of a word together."),
+        "seed": ("N", "Decides everything that is drawn at random."),
+    },
+    "Shape": {
+        "size": (None, "2x128, 4x256, 6x512, 12x768 or 24x1024. Default: to suit the corpus and the length."),
+        "arch": (None, "The layout. Default: the recipe's."),
+        "layers": ("N", "Blocks."),
+        "width": ("N", "The hidden size."),
+        "heads": ("N", "Attention heads. Default: heads of 64."),
+    },
+    "Checkpoints": {
+        "resume": (None, "Continue this command's run, or start it, or reprint its result."),
+        "save_every": ("STEPS", "Also save a checkpoint every so many steps."),
+        "save_interval": ("TIME", "The time between checkpoints."),
+        "keep_checkpoints": ("N", "Keep the newest N after the run ends."),
+        "eval_every": ("STEPS", "Default: each epoch of finetune, each tenth of pretrain."),
+        "log_every": ("STEPS", "Steps to a line of metrics.jsonl. Default: 10, or 1 in a short run."),
+    },
+    "Hardware": {
+        "gpus": ("N", "GPUs to use. Default: one, if there is one."),
+        "procs": ("N", "Ranks on the CPU."),
+        "device": ("DEVICE", "auto, cpu, mps, cuda or cuda:N."),
+        "precision": (None, "auto is bf16 on a GPU, fp16 on an older one, and otherwise fp32."),
+        "attention": (None, "auto checks and times the back ends, once for each GPU."),
+        "micro_batch_tokens": ("N", "Tokens in one forward pass. Default: what fits."),
+        "activation_checkpointing": (None, "Recompute activations: far less memory, a third more time."),
+    },
+    "Input": {
+        "input_format": ("FORMAT", "Such as text, jsonl, csv, tsv or conll. Default: detected."),
+        "encoding": ("NAME", "Default: detected."),
+        "documents": ("RULE", "line, blank, file, or a regex for a document's first line. Default: detected."),
+        "text_column": ("COLUMN", "By name or number. Repeat it to join columns."),
+        "pair_column": ("COLUMN", "The second text of a pair."),
+        "label_column": ("COLUMN", "The label, or the tag."),
+        "on_error": (None, "At a malformed record: stop, or keep it with a null answer and an error."),
+    },
+    "Output": {
+        "output_format": (None, "Embeddings and tokens can also be written as safetensors."),
+        "output_key": ("KEY", "The field that takes the answer."),
+        "json": (None, "Print JSON even on a terminal."),
+        "dry_run": (None, "Print the plan and a few examples as the model will see them, and stop."),
+        "quiet": (None, "Only warnings and errors on stderr."),
+        "debug": (None, "Show the traceback of an error."),
+    },
+}
+_SHORT_NAMES = {"model": "-m", "out": "-o", "quiet": "-q"}
+_ORDER = [name for flags in _PANELS.values() for name in flags]
+
+
+def _shell_type(annotation: Any) -> Any:
+    """The one type that the shell gives, of those that Python callers may."""
+    if choices := choices_of(annotation):
+        return Literal[choices]
+    parts = (annotation,) if get_origin(annotation) is list else get_args(annotation) or (annotation,)
+    return str if str in parts else parts[0]
+
+
+def flag(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    panel, (metavar, text) = next((panel, flags[name]) for panel, flags in _PANELS.items() if name in flags)
+    names = [flag_name(name), *([_SHORT_NAMES[name]] if name in _SHORT_NAMES else [])]
+    option = typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, show_default=default is not None)
+    typed = Annotated[_shell_type(annotation), option]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=typed)
+
+
+def add_flags(command: Callable[..., None], options: type | None) -> None:
+    """Give Typer the signature of `command`: its arguments, then as flags its keywords and the fields of `options`."""
+    parameters = inspect.signature(command).parameters.values()
+    arguments = [parameter for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    flags = [flag(item.name, item.annotation, item.default) for item in parameters if item.kind is item.KEYWORD_ONLY]
+    flags += [flag(field.name, field.type, field.default) for field in (fields(options) if options else ())]
+    flags += [flag("quiet", bool, False), flag("debug", bool, False)]
+    ordered = [*arguments, *sorted(flags, key=lambda parameter: _ORDER.index(parameter.name))]
+    command.__signature__ = inspect.Signature(ordered)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in ordered}

@@ -1,0 +1,87 @@
+"""Running one command: what it reads from the stage before, and how it ends."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from lmcli import events
+from lmcli.cli.display import Display
+from lmcli.cli.results import print_result
+from lmcli.errors import InputError, Interrupted, LmcliError
+from lmcli.runtime.signals import handling_stop_signals
+
+_STAGE_FLAGS = ("model", "tokenizer")
+_DATA_ARGUMENTS = ("corpus", "data", "dev", "input", "inputs")
+
+
+def _piped_path(flag: str) -> str:
+    if sys.stdin.isatty():
+        raise InputError(f"--{flag} - reads the result line of the stage before it, and nothing is piped in.")
+    lines = [line for line in sys.stdin.buffer.read().splitlines() if line.strip()]
+    if not lines:
+        raise LmcliError(f"the stage before printed nothing for --{flag} - to read, so it has failed.")
+    try:
+        result = json.loads(lines[-1])
+        path = str(result["path"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"--{flag} - expects the JSON line that a stage prints, and got something else.") from None
+    if "resume" in result:
+        raise LmcliError(f"the stage before has not finished. Go on with it first: {result['resume']}")
+    return path
+
+
+def _read_stage_before(given: dict[str, Any]) -> None:
+    piped = [flag for flag in _STAGE_FLAGS if given.get(flag) == "-"]
+    values = [given[name] for name in _DATA_ARGUMENTS if name in given]
+    dashes = len(piped) + sum(value.count("-") if isinstance(value, list) else value == "-" for value in values)
+    reads_by_default = any(name in given and not given[name] for name in ("input", "inputs")) and not given["text"]
+    if dashes + reads_by_default > 1:
+        raise InputError("a command has one stdin, and two things here would read it. Name a file for one of them.")
+    for flag in piped:
+        given[flag] = path = _piped_path(flag)
+        # The stored command line, and the one that resumes, must work without the pipe.
+        spelled = {"-": path, f"--{flag}=-": f"--{flag}={path}", "-m-": f"-m{path}"}
+        sys.argv[:] = [spelled.get(word, word) for word in sys.argv]
+
+
+def _stop(number: int) -> None:
+    raise Interrupted(f"stopped by {signal.Signals(number).name}.", number)
+
+
+def _as_error(error: BaseException) -> LmcliError:
+    if isinstance(error, LmcliError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return Interrupted("stopped by SIGINT.", signal.SIGINT)
+    if isinstance(error, OSError) and error.strerror:
+        return LmcliError(f"{error.strerror}.", error.filename)
+    summary = next(iter(str(error).splitlines()), "")
+    return LmcliError(f"unexpected {type(error).__name__}: {summary} (--debug shows where).")
+
+
+def run_command(function: Callable[..., Any], given: dict[str, Any], *, quiet: bool, debug: bool) -> int:
+    """Call a command, print what it gives, and return the exit status."""
+    # Under torchrun every rank runs the command, and only the first speaks for the job.
+    is_spokesman = "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
+    display = Display(quiet, silent=not is_spokesman)
+    try:
+        with events.listening(display), handling_stop_signals(_stop):
+            try:
+                _read_stage_before(given)
+                print_result(function(**given), display, is_spokesman)
+            finally:
+                display.end_progress()
+    except BrokenPipeError:
+        # The reader has what it wanted. Python would complain once more when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (Exception, KeyboardInterrupt) as caught:
+        if debug:
+            traceback.print_exc()
+        error = _as_error(caught)
+        display.error(str(error), is_failure=not isinstance(error, Interrupted))
+        return error.exit_status
+    return 0

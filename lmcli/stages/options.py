@@ -1,0 +1,188 @@
+"""The options of the stages that run a model. A field is a keyword in Python and a flag in the shell."""
+
+import math
+import re
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from lmcli.errors import InputError
+
+Objective = Literal["mlm", "clm", "nsp"]
+FinetuneTask = Literal["classify", "ner"]
+
+_AT_LEAST_ONE = (
+    *("procs", "steps", "batch", "max_length", "micro_batch_tokens", "save_every", "log_every", "eval_every"),
+    *("layers", "width", "heads", "stride", "top", "top_k", "max_new_tokens"),
+)
+_ABOVE_ZERO = ("epochs", "lr", "mask_rate", "top_p")
+_AT_LEAST_ZERO = ("gpus", "warmup", "weight_decay", "dropout", "keep_checkpoints", "temperature", "seed")
+_AT_MOST_ONE = ("mask_rate", "top_p")
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def flag_name(field_name: str) -> str:
+    return "--" + field_name.replace("_", "-")
+
+
+def parse_duration(value: str | float, flag: str) -> float:
+    """Seconds, from `90s`, `10m` or `1h30m`; Python callers may also give a number."""
+    if isinstance(value, str) and re.fullmatch(r"(\d*\.?\d+ ?(d|h|min|m|s) ?)+", value):
+        value = sum(float(size) * _UNIT_SECONDS[unit] for size, unit in re.findall(r"([\d.]+) ?([dhms])", value))
+    if isinstance(value, str) or not value > 0:
+        raise InputError(f"{flag} takes a time above zero with its unit, such as 90s, 10m or 1h30m, not '{value}'.")
+    return value
+
+
+def parse_count(value: str | float, flag: str) -> int:
+    """A count, from `500000`, `1e9`, `20M` or `2.5B`."""
+    match = re.fullmatch(r"(\d*\.?\d+(?:e\+?\d\d?)?)([kmbg]?)", str(value).lower().replace("_", ""))
+    count = match and int(float(match[1]) * {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9}[match[2]])
+    if not count:
+        raise InputError(f"{flag} takes a count above zero, such as 500000, 20M or 2.5B, not '{value}'.")
+    return count
+
+
+def choices_of(annotation: Any) -> tuple[str, ...]:
+    """The values that a `Literal`, or a `Literal | None`, allows."""
+    literals = [part for part in (annotation, *get_args(annotation)) if get_origin(part) is Literal]
+    return get_args(literals[0]) if literals else ()
+
+
+def check_choice(name: str, value: object, annotation: Any) -> None:
+    if (choices := choices_of(annotation)) and value not in choices:
+        raise InputError(f"{name} is one of {', '.join(choices)}, not '{value}'.")
+
+
+def _check_range(name: str, value: Any) -> None:
+    limits = (
+        (_AT_LEAST_ONE, "at least 1", lambda: value >= 1),
+        (_ABOVE_ZERO, "above 0", lambda: 0 < value < math.inf),
+        (_AT_LEAST_ZERO, "at least 0", lambda: 0 <= value < math.inf),
+        (_AT_MOST_ONE, "at most 1", lambda: value <= 1),
+    )
+    for names, limit, holds in limits:
+        if name in names and not holds():
+            raise InputError(f"{flag_name(name)} must be {limit}, not {value}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardwareOptions:
+    gpus: int | None = None
+    procs: int | None = None
+    device: str = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    attention: Literal["auto", "triton", "torch"] = "auto"
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if (value := getattr(self, field.name)) is not None:
+                check_choice(flag_name(field.name), value, field.type)
+                _check_range(field.name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRunOptions(HardwareOptions):
+    model: str | Path | None = None
+    tokenizer: str | Path | None = None
+    max_length: int | None = None
+    input_format: str | None = None
+    encoding: str | None = None
+    text_column: list[str] | None = None
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        given: Any = self.text_column
+        return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions(ModelRunOptions):
+    out: str | Path | None = None
+    overwrite: bool = False
+    dev: str | Path | None = None
+    recipe: Literal["fast", "paper"] = "fast"
+    steps: int | None = None
+    epochs: float | None = None
+    tokens: str | int | None = None
+    time: str | float | None = None
+    batch: int | None = None
+    lr: float | None = None
+    warmup: float | None = None
+    weight_decay: float | None = None
+    dropout: float | None = None
+    optimizer: Literal["adamw", "muon"] | None = None
+    seed: int = 0
+    micro_batch_tokens: int | None = None
+    activation_checkpointing: bool = False
+    resume: bool = False
+    stop_after: str | float | None = None
+    save_every: int | None = None
+    save_interval: str | float = "10m"
+    keep_checkpoints: int = 0
+    eval_every: int | None = None
+    log_every: int | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        lengths = [flag_name(name) for name in ("steps", "epochs", "tokens", "time") if getattr(self, name) is not None]
+        if len(lengths) > 1:
+            raise InputError(f"{' and '.join(lengths)} each give the length of the run: choose one.")
+        # Parsed once, here, so that `10m` and `600s` are the same setting.
+        parsers = {"tokens": parse_count, **dict.fromkeys(("time", "stop_after", "save_interval"), parse_duration)}
+        for name, parse in parsers.items():
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, parse(getattr(self, name), flag_name(name)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainOptions(TrainingOptions):
+    size: Literal["tiny", "mini", "small", "base", "large"] | None = None
+    arch: Literal["bert", "gpt1", "modernbert", "llama"] | None = None
+    layers: int | None = None
+    width: int | None = None
+    heads: int | None = None
+    mask_rate: float | None = None
+    whole_word: bool = False
+    documents: str | None = None
+    cache_dir: str | Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneOptions(TrainingOptions):
+    from_scratch: bool = False
+    pair_column: str | None = None
+    label_column: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions(ModelRunOptions):
+    task: Literal["classify", "ner", "mlm", "nsp", "clm", "lambada"] | None = None
+    split: Literal["train", "dev", "test"] | None = None
+    stride: int | None = None
+    mask_rate: float | None = None
+    whole_word: bool = False
+    decode: Literal["viterbi", "argmax"] = "viterbi"
+    documents: str | None = None
+    pair_column: str | None = None
+    label_column: str | None = None
+    cache_dir: str | Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(ModelRunOptions):
+    task: Literal["classify", "ner", "mlm", "nsp", "clm", "score", "embed"] | None = None
+    text: list[str] | None = None
+    text_pair: list[str] | None = None
+    top: int | None = None
+    decode: Literal["viterbi", "argmax"] = "viterbi"
+    per_token: bool = False
+    max_new_tokens: int = 50
+    temperature: float = 0.8
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int = 0
+    pair_column: str | None = None
+    on_error: Literal["stop", "keep"] = "stop"
+    output_key: str = "prediction"

@@ -1,0 +1,244 @@
+"""`lmcli pretrain`: train a language model on a corpus, from nothing or onward from another model."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lmcli import events
+from lmcli.data.corpus import CorpusOptions
+from lmcli.data.order import Order
+from lmcli.data.stream import TokenStream
+from lmcli.data.tokenizer import Tokenizer
+from lmcli.errors import InputError
+from lmcli.inference.runner import Runner
+from lmcli.model.architectures import SIZES, new_config, template_style
+from lmcli.model.config import Head, ModelConfig
+from lmcli.model.initialisation import new_network, set_output_bias, with_new_heads
+from lmcli.model.network import Network
+from lmcli.runtime.device import measure_flops
+from lmcli.stages.corpora import as_sources, pretraining_task, shared_shards
+from lmcli.stages.inputs import open_model_source, tokenizer_folder
+from lmcli.stages.models import check_direction, load_model, sequence_length, trained_context, write_model
+from lmcli.stages.options import Objective, PretrainOptions, check_choice, flag_name
+from lmcli.stages.placement import Placement, run_placed
+from lmcli.stages.training_run import TrainingRun, weights_hash, with_dropout
+from lmcli.store.manifest import read_manifest
+from lmcli.tasks.base import Example
+from lmcli.tasks.masking import EVALUATION_MASK_RATE, unigram_log_probs
+from lmcli.tasks.pretraining import PretrainingTask
+from lmcli.training import sizing
+from lmcli.training.loop import Job
+from lmcli.training.recipes import Recipe, continuing_recipe, default_architecture, pretraining_recipe
+
+_SHAPE_OPTIONS = ("size", "arch", "layers", "width", "heads")
+_PUBLISHED_POSITIONS = 512
+# Evaluations before the last look at about this many batches, so that they cost little of the run.
+_BATCHES_PER_GLANCE = 8
+_WATCHED_METRICS = ("loss", "mask_loss", "nsp_accuracy")
+
+
+def pretrain(objective: Objective, corpus: Sequence[str | Path] | str | Path = (), **options: Any) -> dict[str, Any]:
+    """Train for `objective`, and return the result line. The keywords are the fields of `PretrainOptions`."""
+    check_choice("the objective", objective, Objective)
+    given, sources = PretrainOptions(**options), as_sources(corpus)
+    if given.model is not None and (shape := [name for name in _SHAPE_OPTIONS if getattr(given, name)]):
+        raise InputError(f"--model keeps that model's layout, so {flag_name(shape[0])} cannot be given with it.")
+    if objective == "clm" and (given.mask_rate or given.whole_word):
+        raise InputError("clm masks nothing: --mask-rate and --whole-word belong to mlm and nsp.")
+    (result,) = run_placed(
+        "pretrain", [objective, sources], given, lambda place: _Pretraining(objective, sources, given, place).run()
+    )
+    return result
+
+
+class _Pretraining(TrainingRun):
+    options: PretrainOptions
+
+    def __init__(self, objective: str, sources: list[str], options: PretrainOptions, placement: Placement):
+        super().__init__(objective, options, placement)
+        self.heads: tuple[Head, ...] = ("lm", "nsp") if objective == "nsp" else ("lm",)
+        self.arch = options.arch or default_architecture(options.recipe, objective)
+        self.source = None if options.model is None else open_model_source(options.model, options.tokenizer)
+        if self.source is None:
+            folder = Path(placement.ranks.from_leader(lambda: str(self._tokenizer_folder(sources))))
+            plain = Tokenizer.load(folder)
+            self.vocab_size = plain.vocab_size
+            self.tokenizer = plain.with_template(template_style(self._new_config(self._shape("tiny"), 2, 0.0)))
+        else:
+            folder, self.tokenizer, self.trained = (self.source.folder, self.source.tokenizer, load_model(self.source))
+            self.vocab_size = self.trained.config.vocab_size
+            check_direction(objective, self.source, self.trained.config)
+            if objective == "nsp" and self.trained.config.family != "bert":
+                raise InputError("has no next-sentence head: only BERT does. Use `pretrain mlm`.", self.source.name)
+        self._open_corpus(sources, folder)
+
+    def _tokenizer_folder(self, sources: list[str]) -> Path:
+        is_shards = len(sources) == 1 and read_manifest(Path(sources[0])) is not None
+        return tokenizer_folder(self.options.tokenizer or (sources[0] if is_shards else None))
+
+    def _open_corpus(self, sources: list[str], origin: Path) -> None:
+        options = self.options
+        self.reading = CorpusOptions(options.input_format, options.encoding, options.text_columns, options.documents)
+        if not sources:
+            manifest = read_manifest(origin)
+            if manifest is None or "corpus" not in manifest.settings:
+                raise InputError("there is no corpus to train on. Name it: `lmcli pretrain OBJECTIVE CORPUS`.")
+            sources = manifest.settings["corpus"]
+            given = {name: value for name, value in asdict(self.reading).items() if value}
+            self.reading = CorpusOptions(**manifest.settings["corpus_options"] | given)
+            events.note(f"Corpus: {', '.join(sources)}, which {origin} was trained on.")
+        common = (self.tokenizer, self.reading, options.cache_dir, self.task, self.placement.ranks)
+        self.shards = shared_shards(sources, *common)
+        self.dev = None if options.dev is None else shared_shards([str(options.dev)], *common)
+        self.train, self.held_out = (self.shards.stream(), self.dev.stream()) if self.dev else self.shards.split()
+        self.counts = self.train.unigram_counts(self.vocab_size)
+        self.inputs = self.shards.hashes | (self.dev.hashes if self.dev else {})
+        self.contents = {
+            "the tokenizer": self.tokenizer.fingerprint,
+            "the corpus": self.shards.fingerprint,
+            "the dev data": self.dev.fingerprint if self.dev else None,
+            "the starting model": weights_hash(self.source) if self.source else None,
+        }
+
+    def _shape(self, size: str) -> dict[str, Any]:
+        (layers, width), options = SIZES[size], self.options
+        shape = {"layers": options.layers or layers, "width": options.width or width, "attention_heads": options.heads}
+        return {"arch": self.arch, **shape}
+
+    def _new_config(self, shape: dict[str, Any], max_length: int, dropout: float) -> ModelConfig:
+        is_published = shape["arch"] in ("bert", "gpt1") and shape["width"] >= SIZES["base"][1]
+        return new_config(
+            **shape,
+            vocab_size=self.vocab_size,
+            max_length=max(max_length, _PUBLISHED_POSITIONS) if is_published else max_length,
+            heads=self.heads,
+            causal=self.task == "clm",
+            dropout=dropout,
+        )
+
+    def config(self, settings: dict[str, Any]) -> ModelConfig:
+        if self.source is None:
+            return self._new_config(settings["shape"], settings["max_length"], settings["dropout"])
+        return with_dropout(replace(self.trained.config, heads=self.heads, labels=()), settings["dropout"])
+
+    def _draft(self, size: str) -> tuple[Recipe, dict[str, Any]]:
+        """The settings that follow from a size, which a model that is trained onward ignores."""
+        options = self.options
+        if self.source is None:
+            shape = self._shape(size)
+            recipe = pretraining_recipe(options.recipe, self.task == "clm", shape["width"], options.optimizer)
+            length = options.max_length or recipe.max_length
+            dropout = recipe.dropout if options.dropout is None else options.dropout
+            draft = {"shape": shape, "max_length": length, "context": length, "dropout": dropout}
+        else:
+            config = self.trained.config
+            recipe, context = continuing_recipe(config.width), trained_context(self.source, config)
+            length = sequence_length(options.max_length, min(recipe.max_length, context), config)
+            draft = {"max_length": length, "context": max(length, context), "dropout": options.dropout}
+        return recipe, draft | {"mask_rate": options.mask_rate or recipe.mask_rate, "whole_word": options.whole_word}
+
+    @cached_property
+    def _flops(self) -> float:
+        return measure_flops(self.placement.hardware)
+
+    def _task(self, settings: dict[str, Any], mask_rate: float) -> PretrainingTask:
+        length, whole_word = settings["max_length"], settings["whole_word"]
+        return pretraining_task(self.task, self.tokenizer, length, self.counts, mask_rate, whole_word)
+
+    def _length(self, size: str) -> tuple[int, int, float]:
+        """Steps, tokens a step and seconds of a run at this size: as asked, or else as the corpus deserves."""
+        (recipe, draft), options = self._draft(size), self.options
+        config, device = self.config(draft), self.placement.hardware.device.type
+        task, batch = self._task(draft, draft["mask_rate"]), options.batch or recipe.batch
+        per_step = batch * min(task.room(), len(self.train))
+        read_share = 1.0 if config.causal else draft["mask_rate"]
+        rate = sizing.token_rate(config, draft["max_length"], read_share, self._flops, device)
+        step_seconds = sizing.estimated_seconds(config, 1, per_step, rate)
+        if options.time is not None:
+            return math.ceil(float(options.time) / step_seconds), per_step, float(options.time)
+        tokens = sizing.automatic_tokens(self.task, len(self.train), per_step / step_seconds, device, bool(self.source))
+        steps = self.steps_asked(task.window_count(self.train) / batch, per_step) or math.ceil(tokens / per_step)
+        return steps, per_step, steps * step_seconds
+
+    def _size(self) -> str:
+        options = self.options
+        if options.size or self.source or options.layers or options.width or options.heads:
+            return options.size or "mini"
+        return sizing.automatic_size(
+            self.task, lambda size: self.config(self._draft(size)[1]), lambda size: math.prod(self._length(size)[:2])
+        )
+
+    def settle(self) -> dict[str, Any]:
+        size = self._size()
+        (recipe, draft), (steps, _, seconds) = self._draft(size), self._length(size)
+        task = self._task(draft, draft["mask_rate"])
+        task.check(self.train)
+        if self.dev is not None:
+            task.check(self.dev.stream())
+        held_out = f"{len(self.held_out):,} more are held out" if self.held_out else "too few to hold any out"
+        events.note(f"Training on {len(self.train):,} tokens; {held_out}.")
+        plan = self.plan(
+            recipe, self.config(draft), None if self.options.time else steps, evaluate_every=self.options.eval_every
+        )
+        return {
+            "model": self.source and self.source.name,
+            "corpus": self.shards.sources,
+            "corpus_options": asdict(self.reading),
+            "dev": self.dev and self.dev.sources,
+            **draft,
+            "plan": plan,
+            "estimated_seconds": round(seconds),
+        }
+
+    def _network(self, config: ModelConfig) -> Network:
+        options = self.options
+        if self.source is None:
+            network = new_network(config, options.recipe, options.seed)
+        else:
+            network = with_new_heads(self.trained, config, options.seed)
+            if lacking := [head for head in self.heads if head not in self.trained.config.heads]:
+                events.warn(f"{self.source.name} has no trained {' or '.join(lacking)} head, so a new one is made.")
+        has_new_output = self.source is None or "lm" not in self.trained.config.heads
+        if has_new_output and options.recipe == "fast" and not config.causal:
+            set_output_bias(network, unigram_log_probs(self.counts))
+        return network
+
+    def _usable_held_out(self, judge: PretrainingTask) -> TokenStream | None:
+        try:
+            if self.held_out is not None:
+                judge.check(self.held_out)
+        except InputError as error:
+            events.warn(f"The held-out share cannot be scored, so give --dev FILE for that: {error}")
+            return None
+        return self.held_out
+
+    def job(self, settings: dict[str, Any]) -> Job:
+        network = self._network(self.config(settings))
+        task, judge = self._task(settings, settings["mask_rate"]), self._task(settings, EVALUATION_MASK_RATE)
+        order = Order(task.window_count(self.train), settings["plan"]["batch"], self.options.seed)
+        held_out, unigram = self._usable_held_out(judge), unigram_log_probs(self.counts)
+
+        def examples_at(step: int) -> list[Example]:
+            windows = order.across_epochs(step)
+            return [example for window in windows for example in task.examples(self.train, order.seed, *window)]
+
+        def evaluate(at_end: bool) -> dict[str, Any]:
+            if held_out is None:
+                return {}
+            every = 1 if at_end else max(1, judge.window_count(held_out) // (_BATCHES_PER_GLANCE * order.batch))
+            report = judge.evaluate(held_out, Runner(network, self.placement.ranks), unigram, every)
+            metrics = {name: value for name, value in report.metrics.items() if at_end or name in _WATCHED_METRICS}
+            return metrics | {f"baseline_{name}": value for name, value in report.baseline.items()}
+
+        def write(folder: Path) -> None:
+            write_model(folder, network, self.tokenizer, settings["context"], self.counts)
+
+        return Job(network, task, examples_at, evaluate, write)
+
+    def shown_targets(self, example: Example) -> dict[str, Any]:
+        rows = example.rows[len(example.rows) - len(example.targets) :].tolist()
+        shown: dict[str, Any] = {"rows": rows, "targets": [self.tokenizer.token(index) for index in example.targets]}
+        return shown | ({"is_next": example.label == 0} if self.task == "nsp" else {})

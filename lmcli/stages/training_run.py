@@ -1,0 +1,189 @@
+"""What pretrain and finetune share: the plan, the run's folder, resuming, and the way a run ends."""
+
+import hashlib
+import math
+import signal
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from lmcli import events
+from lmcli.data.tokenizer import Tokenizer
+from lmcli.errors import InputError, Interrupted
+from lmcli.model.config import ModelConfig
+from lmcli.stages.inputs import ModelSource
+from lmcli.stages.models import write_model_card
+from lmcli.stages.options import TrainingOptions
+from lmcli.stages.placement import Placement
+from lmcli.stages.resuming import find_earlier_run, identity_of, resume_command
+from lmcli.store.manifest import Manifest, file_hash
+from lmcli.store.output import Output, check_output, result_line
+from lmcli.tasks.base import Example
+from lmcli.training.checkpoints import prune
+from lmcli.training.gradients import micro_batch_tokens
+from lmcli.training.loop import Job, Outcome, Saving, TrainingLoop
+from lmcli.training.plan import TrainingPlan
+from lmcli.training.recipes import Recipe
+
+_MOST_SECONDS_WITHOUT_GPUS = 30 * 60
+
+
+def weights_hash(source: ModelSource) -> str:
+    return hashlib.sha256("".join(map(file_hash, sorted(source.folder.glob("*.safetensors")))).encode()).hexdigest()
+
+
+def with_dropout(config: ModelConfig, rate: float | None) -> ModelConfig:
+    return config if rate is None else replace(config, dropout=rate, attention_dropout=rate, classifier_dropout=rate)
+
+
+def spoken_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{round(seconds / 60)} min" if seconds < 2 * 3600 else f"{seconds / 3600:.1f} h"
+
+
+class TrainingRun(ABC):
+    """Every rank reads the inputs (in the constructor) and builds the job; the leader alone settles and writes."""
+
+    tokenizer: Tokenizer
+    inputs: dict[str, str]  # path -> hash, for the manifest
+    contents: dict[str, str | None]  # role -> hash, for --resume
+
+    def __init__(self, task: str, options: TrainingOptions, placement: Placement):
+        self.task, self.options, self.placement = task, options, placement
+        self._leave_at = time.monotonic() + float(options.stop_after or math.inf)
+        placement.ranks.from_leader(lambda: check_output(options.out, options.overwrite, options.resume))
+
+    @abstractmethod
+    def settle(self) -> dict[str, Any]:
+        """Resolve every default, as JSON. A resumed run reuses the stored answer."""
+
+    @abstractmethod
+    def config(self, settings: dict[str, Any]) -> ModelConfig: ...
+
+    @abstractmethod
+    def job(self, settings: dict[str, Any]) -> Job: ...
+
+    @abstractmethod
+    def shown_targets(self, example: Example) -> dict[str, Any]: ...
+
+    def steps_asked(self, steps_per_epoch: float, tokens_per_step: float) -> int | None:
+        options = self.options
+        if options.epochs is not None:
+            return math.ceil(options.epochs * steps_per_epoch)
+        return options.steps if options.tokens is None else math.ceil(int(options.tokens) / tokens_per_step)
+
+    def plan(self, recipe: Recipe, config: ModelConfig, steps: int | None, **rest: Any) -> dict[str, Any]:
+        options = self.options
+        plan = TrainingPlan(
+            steps=steps,
+            seconds=None if options.time is None else float(options.time),
+            batch=options.batch or recipe.batch,
+            seed=options.seed,
+            optimizer=options.optimizer or recipe.optimizer,
+            lr=options.lr or recipe.lr,
+            warmup=recipe.warmup(steps) if options.warmup is None else options.warmup,
+            decay=recipe.decay,
+            weight_decay=recipe.weight_decay if options.weight_decay is None else options.weight_decay,
+            beta2=recipe.beta2,
+            epsilon=recipe.epsilon,
+            micro_batch_tokens=options.micro_batch_tokens or micro_batch_tokens(config, self.placement.hardware.device),
+            log_every=options.log_every or (1 if steps and steps <= 100 else 10),
+            **rest,
+        )
+        return asdict(plan)
+
+    def _announce(self, settings: dict[str, Any]) -> None:
+        config, plan, seconds = self.config(settings), settings["plan"], settings["estimated_seconds"]
+        length = f"{plan['steps']:,} steps" if plan["steps"] else "as many steps as fit,"
+        events.note(
+            f"Plan: {self.task} on a {config.family} of {config.layers} x {config.width}; {length} of "
+            f"{plan['batch']} sequences up to {settings['max_length']} tokens; {plan['optimizer']} at "
+            f"{plan['lr']:.2g}; about {spoken_duration(seconds)}."
+        )
+        if self.placement.hardware.lacks_gpus and seconds > _MOST_SECONDS_WITHOUT_GPUS:
+            raise InputError(
+                f"there is no GPU, and this plan takes about {spoken_duration(seconds)} on the CPU. "
+                "Pass --device cpu to run it anyway, or shorten it with --time."
+            )
+
+    def _with_hardware(self, settings: dict[str, Any]) -> dict[str, Any]:
+        config = self.config(settings)
+        hardware = self.placement.decide(config.head_size, config.attention_dropout > 0, settings.get("hardware"))
+        return settings | {"hardware": hardware}
+
+    def _new_settings(self) -> dict[str, Any]:
+        settings = {"task": self.task, "recipe": self.options.recipe, **self.settle()}
+        self._announce(settings)
+        return self._with_hardware(settings)
+
+    def _shown(self, examples: Sequence[Example]) -> list[dict[str, Any]]:
+        tokens = ([self.tokenizer.token(index) for index in example.ids] for example in examples)
+        return [{"tokens": seen, **self.shown_targets(item)} for seen, item in zip(tokens, examples, strict=True)]
+
+    def _open(self, stack: ExitStack) -> dict[str, Any]:
+        """On the leader: the folder and settings to train with, or the result of a run that is done."""
+        options, identity = self.options, identity_of(self.task, self.options, self.contents)
+        earlier = find_earlier_run(options, identity) if options.resume else None
+        if earlier is None:
+            out = options.out
+            manifest = Manifest("model", self._new_settings() | {"identity": identity}, self.inputs)
+        else:
+            out, manifest = earlier
+            if manifest.finished:
+                events.note(f"{out} has already finished.")
+                prune(out, max(options.keep_checkpoints, manifest.settings["keep_checkpoints"]))
+                return {"result": result_line(out, manifest)}
+            manifest.settings = self._with_hardware(manifest.settings)
+        manifest.settings["keep_checkpoints"] = options.keep_checkpoints
+        self._output = stack.enter_context(Output(out, self.task, manifest, options.overwrite, earlier is not None))
+        return {"folder": str(self._output.folder), "settings": manifest.settings}
+
+    def _close(self, job: Job, outcome: Outcome) -> dict[str, Any]:
+        """On the leader: write the model, or say how to go on."""
+        output, state = self._output, outcome.state
+        if outcome.checkpoint is not None:
+            command = resume_command(self.options, output.path)
+            saved = f"at step {state.step:,}, saved in {outcome.checkpoint}. To go on: {command}"
+            if outcome.signal_number:
+                raise Interrupted(
+                    f"stopped by {signal.Signals(outcome.signal_number).name} {saved}", outcome.signal_number
+                )
+            events.note(f"Stopped {saved}")
+            return {"kind": "checkpoint", "path": str(outcome.checkpoint), "task": self.task, "resume": command}
+        result = {"task": self.task, "metrics": state.kept_metrics, "parameters": job.network.parameter_count}
+        result |= {"steps": state.step, "kept_step": state.kept_step, "tokens": state.tokens}
+        result["seconds"] = round(state.seconds, 1)
+        job.write_model(output.folder)
+        write_model_card(output.folder, job.network.config, output.manifest.settings, result)
+        line = output.finish(result)
+        prune(output.path, self.options.keep_checkpoints)
+        return line
+
+    def run(self) -> Iterator[dict[str, Any]]:
+        """Yields the one result line."""
+        options, ranks = self.options, self.placement.ranks
+        if options.dry_run:
+            settings = self._new_settings()
+            yield {"kind": "plan", **settings, "examples": self._shown(self.job(settings).examples_at(0)[:3])}
+            return
+        with ExitStack() as stack:
+            opened = ranks.from_leader(lambda: self._open(stack))
+            if "result" in opened:
+                yield opened["result"]
+                return
+            settings = opened["settings"]
+            job = self.job(settings)
+            self.placement.place(job.network, settings["hardware"])
+            job.network.transformer.recompute_activations = options.activation_checkpointing
+            interval, keep = float(options.save_interval), options.keep_checkpoints
+            saving = Saving(Path(opened["folder"]), options.save_every, interval, keep, self._leave_at)
+            loop = TrainingLoop(job, TrainingPlan(**settings["plan"]), saving, ranks)
+            loop.gradients.capacity = options.micro_batch_tokens or loop.gradients.capacity
+            outcome = loop.run()
+            line = ranks.from_leader(lambda: self._close(job, outcome))
+        yield line

@@ -1,0 +1,52 @@
+"""One rank of a job that `runtime.launcher` started: run the stage, and answer in JSON lines."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import lmcli
+from lmcli import events
+from lmcli.errors import LmcliError, describe
+from lmcli.runtime.ranks import LostRank, exit_with_parent
+
+
+def main(job_file: str, pipe: str, launcher: str) -> int:
+    exit_with_parent(int(launcher))
+    job = json.loads(Path(job_file).read_text())
+    sys.argv = job["argv"]  # for the manifest, and the command that resumes
+    is_leader = os.environ["RANK"] == "0"
+    answers = os.fdopen(int(pipe), "w", buffering=1, closefd=False)
+
+    def send(**message: Any) -> None:
+        answers.write(json.dumps(message) + "\n")
+
+    def relay(event: events.Event) -> None:
+        if is_leader:
+            send(**{"message" if isinstance(event, events.Message) else "progress": asdict(event)})
+
+    try:
+        with events.listening(relay):
+            outcome = getattr(lmcli, job["stage"])(*job["arguments"], **job["options"])
+            for result in [outcome] if isinstance(outcome, dict) else outcome:
+                if is_leader:
+                    send(result=result)
+    except LmcliError as error:
+        send(error=describe(error), bystander=isinstance(error, LostRank))
+        return error.exit_status
+    except Exception as error:
+        if "--debug" in sys.argv:
+            traceback.print_exc()
+        send(crash=f"failed with {type(error).__name__}: {error}")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Everything is written by now, and an orderly shutdown can hang on a process group with a dead peer.
+    os._exit(main(*sys.argv[1:]))
