@@ -44,7 +44,8 @@ def locate(name: str | Path, *, weights: bool = True, vet: Callable[[Path], obje
         raise InputError("is a file. Name the folder that holds it.", name)
     parts = _HUB_NAME.fullmatch(str(name))
     if parts is None or (not parts["revision"] and _starts_in_a_local_folder(parts["repo"])):
-        hint = f", or write {name}@main if you mean the hub" if parts else ""
+        may_be_on_hub = parts and not parts["repo"].startswith("runs/")
+        hint = f", or write {name}@main if you mean the hub" if may_be_on_hub else ""
         raise InputError(f"there is no such folder. Check the path{hint}.", name)
 
     repository = _Repository(parts["repo"], parts["revision"], weights)
@@ -116,9 +117,7 @@ class _Repository:
             shards = read_shard_names(folder / INDEX_FILE)
             sizes = self._sizes(shards, commit)
             if missing := [shard for shard in shards if shard not in sizes]:
-                raise InputError(
-                    f"lacks {missing[0]}, which its index names. Try another revision.", self.name
-                )
+                raise InputError(f"lacks {missing[0]}, which its index names. Try another revision.", self.name)
             self._download(sizes, commit)
         elif self._sizes(PICKLE_FILES, commit):
             raise InputError(PICKLE_ONLY, self.name)
@@ -207,9 +206,7 @@ class _Repository:
                 "and set HF_TOKEN to a token of that account."
             )
         elif isinstance(error, errors.RevisionNotFoundError):
-            cause = (
-                f"has no revision {self.revision or 'main'!r}. Name a branch, a tag or a commit after the @."
-            )
+            cause = f"has no revision {self.revision or 'main'!r}. Name a branch, a tag or a commit after the @."
         elif isinstance(error, errors.RemoteEntryNotFoundError):
             kind = "model" if self.weights else "tokenizer"
             cause = f"is on the hub, but has no {self.landmarks[0]}. Name a {kind} in transformers' format."
@@ -222,8 +219,7 @@ class _Repository:
         else:
             way_out = "Unset it" if constants.HF_HUB_OFFLINE else "Try again once that is mended"
             return LmcliError(
-                f"is no folder here and is not in the cache, and {_failure(error)}. "
-                f"{way_out}, or name a local folder.",
+                f"is no folder here and is not in the cache, and {_failure(error)}. {way_out}, or name a local folder.",
                 self.name,
             )
         return InputError(cause, self.name)
