@@ -124,14 +124,11 @@ def new_config(
         raise InputError(f"{arch} reads left to right only. For an encoder use --arch bert or modernbert.")
     if causal and not config.causal:
         if arch != "bert":
-            raise InputError(
-                f"{arch} reads in both directions. For a decoder use --arch llama, gpt1 or bert."
-            )
+            raise InputError(f"{arch} reads in both directions. For a decoder use --arch llama, gpt1 or bert.")
         config = replace(config, causal=True, pooling="last")
     if "nsp" in heads and (config.causal or not config.segment_count):
         raise InputError(
-            "next-sentence prediction needs segment embeddings and a pooler that sees both sentences. "
-            "Use --arch bert."
+            "next-sentence prediction needs segment embeddings and a pooler that sees both sentences. Use --arch bert."
         )
     return config
 

@@ -49,9 +49,7 @@ def _module_names(config: ModelConfig) -> dict[str, tuple[str, ...]]:
     ]:
         for ours, stored in table.items():
             parts = (stored,) if isinstance(stored, str) else stored
-            names[our_prefix + ours] = tuple(
-                stored_prefix + part.replace("{base}.", prefix) for part in parts
-            )
+            names[our_prefix + ours] = tuple(stored_prefix + part.replace("{base}.", prefix) for part in parts)
     return names
 
 
@@ -60,9 +58,7 @@ def links(config: ModelConfig, parameters: Iterable[tuple[str, nn.Parameter]]) -
     family, modules = FAMILIES[config.family], _module_names(config)
     output = family.heads["lm"].names["lm_output"]
     twins = {"lm_bias": (f"{output}.bias",), _TOKENS: (f"{output}.weight",) if config.tied else ()}
-    query_and_key_rows = [
-        count * config.head_size for count in (config.attention_heads, config.key_value_heads)
-    ]
+    query_and_key_rows = [count * config.head_size for count in (config.attention_heads, config.key_value_heads)]
     part_rows = {2: [config.mlp_width] * 2, 3: [*query_and_key_rows, query_and_key_rows[1]]}
     for name, parameter in parameters:
         layer = re.search(r"\d+", name)
@@ -199,17 +195,10 @@ class StoredWeights:
         pieces = [piece.T for piece in pieces] if link.transposed else pieces
         whole = pieces[0]
         # Old files do not pad their header, which leaves floats at odd addresses.
-        if (
-            len(pieces) == 1
-            and whole.dtype == torch.float32
-            and not link.transposed
-            and not whole.data_ptr() % 4
-        ):
+        if len(pieces) == 1 and whole.dtype == torch.float32 and not link.transposed and not whole.data_ptr() % 4:
             link.parameter.data = whole
             return
-        for rows, piece in zip(
-            link.parameter.data.split([len(piece) for piece in pieces]), pieces, strict=True
-        ):
+        for rows, piece in zip(link.parameter.data.split([len(piece) for piece in pieces]), pieces, strict=True):
             rows.copy_(piece)
 
 

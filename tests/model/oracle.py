@@ -87,9 +87,7 @@ def our_network(arch, heads, **options):
 
 
 def load_theirs(folder, head, causal):
-    model, report = auto_class(head, causal).from_pretrained(
-        folder, output_loading_info=True, dtype=torch.float32
-    )
+    model, report = auto_class(head, causal).from_pretrained(folder, output_loading_info=True, dtype=torch.float32)
     assert not report["missing_keys"]
     assert not report["mismatched_keys"]
     return model.eval(), report["unexpected_keys"]

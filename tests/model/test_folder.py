@@ -286,12 +286,10 @@ DAMAGE = {
     "safetensors: lacks the weight bert.encoder.layer.1.attention.self.key.bias": lambda folder: drop_weight(
         folder, "bert.encoder.layer.1.attention.self.key.bias"
     ),
-    "safetensors: lacks the weight bert.encoder.layer.2.": lambda folder: edit_config(
-        folder, num_hidden_layers=3
-    ),
+    "safetensors: lacks the weight bert.encoder.layer.2.": lambda folder: edit_config(folder, num_hidden_layers=3),
     "safetensors: holds bert.encoder.layer.1.": lambda folder: edit_config(folder, num_hidden_layers=1),
-    "position_embeddings.weight has the shape [24, 32], where config.json implies [9, 32]": lambda folder: (
-        edit_config(folder, max_position_embeddings=9)
+    "position_embeddings.weight has the shape [24, 32], where config.json implies [9, 32]": lambda folder: edit_config(
+        folder, max_position_embeddings=9
     ),
     f"safetensors: {TOKENS} is stored as I8": lambda folder: edit_weights(
         folder, lambda weights: weights | {TOKENS: weights[TOKENS].to(torch.int8)}

@@ -112,9 +112,7 @@ def test_the_usual_variables_are_obeyed_and_torch_is_not_imported(hub, tmp_path)
 
     def run(**more):
         root = Path(__file__).parents[2]
-        return subprocess.check_output(
-            [sys.executable, "-c", script], env=variables | more, cwd=root, text=True
-        )
+        return subprocess.check_output([sys.executable, "-c", script], env=variables | more, cwd=root, text=True)
 
     folder = run(HF_TOKEN="hf_made_up")
     assert folder.startswith(str(tmp_path / "home" / "hub" / "models--org--gated"))

@@ -15,8 +15,7 @@ from lmcli.model.families.roberta import ROBERTA, XLM_ROBERTA
 from lmcli.model.families.settings import Settings, refuse
 
 FAMILIES = {
-    family.model_type: family
-    for family in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MODERNBERT, GPT1, GPT2, LLAMA)
+    family.model_type: family for family in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MODERNBERT, GPT1, GPT2, LLAMA)
 }
 # `auto_map` names Python code that comes with a model and replaces its family's.
 _REQUIRED_OF_ALL: dict[str, Any] = {

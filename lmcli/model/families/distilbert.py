@@ -53,9 +53,7 @@ DISTILBERT = Family(
                 "lm_bias": "vocab_projector.bias",
             },
         ),
-        "sequence": StoredHead(
-            "ForSequenceClassification", {"pooler": "pre_classifier", "classifier": "classifier"}
-        ),
+        "sequence": StoredHead("ForSequenceClassification", {"pooler": "pre_classifier", "classifier": "classifier"}),
         "token": StoredHead("ForTokenClassification", {"classifier": "classifier"}),
         "span": StoredHead("ForQuestionAnswering", {"classifier": "qa_outputs"}),
     },

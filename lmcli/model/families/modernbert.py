@@ -50,9 +50,7 @@ def _describe(config: ModelConfig) -> dict[str, Any]:
         "local_attention": 2 * next((window for window in config.windows if window is not None), 64),
         "global_rope_theta": bases[_GLOBAL],
         "local_rope_theta": bases[_LOCAL],
-        "rope_parameters": {
-            kind: {"rope_type": "default", "rope_theta": base} for kind, base in bases.items()
-        },
+        "rope_parameters": {kind: {"rope_type": "default", "rope_theta": base} for kind, base in bases.items()},
         "embedding_dropout": config.dropout,
         "classifier_pooling": "mean" if config.pooling == "mean" else "cls",
     }

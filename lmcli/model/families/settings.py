@@ -21,8 +21,7 @@ def refuse(key: str, value: Any) -> NoReturn:
     shown = json.dumps(value)
     shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
     raise InputError(
-        f"the setting {key} = {shown} is not implemented, and lmcli will not approximate it. "
-        "Choose a model without it."
+        f"the setting {key} = {shown} is not implemented, and lmcli will not approximate it. Choose a model without it."
     )
 
 
