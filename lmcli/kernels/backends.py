@@ -64,9 +64,7 @@ def choose_attention(
 def _forced_triton(job: _Job) -> AttentionChoice:
     obstacle = _triton_obstacle(job)
     on_cpu = job.device.type == "cpu"
-    choice = AttentionChoice(
-        "triton", "asked for; on a CPU it runs in a slow interpreter" if on_cpu else "asked for"
-    )
+    choice = AttentionChoice("triton", "asked for; on a CPU it runs in a slow interpreter" if on_cpu else "asked for")
     if not obstacle and (on_cpu or not _recall(["triton"], job)):
         if failure := _failed_check("triton", job):
             obstacle = f"it {failure}"

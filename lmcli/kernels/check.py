@@ -96,9 +96,7 @@ def recover_kept(q: Tensor, k: Tensor, layout: Layout, dropout: float, seed: Ten
     for first in range(0, passes * size, size):
         values = (columns[:, None] == torch.arange(first, first + size))[:, None].expand(k.shape)
         with _same_draws(q.device):
-            outputs.append(
-                attention(q * 0, k, values.contiguous().to(k), layout, dropout, seed).detach().cpu()
-            )
+            outputs.append(attention(q * 0, k, values.contiguous().to(k), layout, dropout, seed).detach().cpu())
     return (torch.cat(outputs, 2) > 0)[:, :, columns].transpose(0, 1)
 
 

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 
-def reference_attention(
-    q: Tensor, k: Tensor, v: Tensor, visible: Tensor, keep: Tensor | None = None
-) -> Tensor:
+def reference_attention(q: Tensor, k: Tensor, v: Tensor, visible: Tensor, keep: Tensor | None = None) -> Tensor:
     """`visible` is [queries, keys]; `keep` is [heads, queries, keys] and multiplies the weights."""
     group = q.shape[1] // k.shape[1]
     q, k, v = q.double(), k.double().repeat_interleave(group, 1), v.double().repeat_interleave(group, 1)

@@ -31,9 +31,7 @@ def padded_rows(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 class PackedRows:
     """Blocks of a packed stream: views where the groups lie in it as they are, else one gather."""
 
-    def __init__(
-        self, starts: np.ndarray, lengths: np.ndarray, groups: Sequence[np.ndarray], device: torch.device
-    ):
+    def __init__(self, starts: np.ndarray, lengths: np.ndarray, groups: Sequence[np.ndarray], device: torch.device):
         self.shapes = [(len(group), int(lengths[group].max())) for group in groups]
         self.sizes = [count * length for count, length in self.shapes]
         total = int(lengths.sum())
@@ -55,9 +53,7 @@ class PackedRows:
             rows = _Take.apply(rows, self.index, self.inverse, self.left_out)
         # One split, not slices: the backward of each slice would fill a whole stream with zeros.
         parts = rows.split(self.sizes) if len(self.sizes) > 1 else (rows,)
-        return [
-            part.unflatten(0, shape).transpose(1, 2) for part, shape in zip(parts, self.shapes, strict=True)
-        ]
+        return [part.unflatten(0, shape).transpose(1, 2) for part, shape in zip(parts, self.shapes, strict=True)]
 
     def stream(self, blocks: Sequence[Tensor]) -> Tensor:
         parts = [block.transpose(1, 2).flatten(0, 1) for block in blocks]
@@ -76,9 +72,7 @@ class SlotRows:
             self.views.append((first, last + length, length, step))
 
     def blocks(self, rows: Tensor) -> list[Tensor]:
-        return [
-            rows[first:end].unfold(0, length, step).transpose(2, 3) for first, end, length, step in self.views
-        ]
+        return [rows[first:end].unfold(0, length, step).transpose(2, 3) for first, end, length, step in self.views]
 
 
 class _Overlapping(torch.autograd.Function):

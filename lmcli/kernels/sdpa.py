@@ -40,9 +40,7 @@ class SdpaPlan:
         seeds = None
         if dropout and seed is not None and q.device.type == "cpu":
             seeds = np.random.default_rng(int(seed) % 2**64)
-        groups = zip(
-            self.queries.blocks(q), self.keys.blocks(k), self.keys.blocks(v), self.bands, strict=True
-        )
+        groups = zip(self.queries.blocks(q), self.keys.blocks(k), self.keys.blocks(v), self.bands, strict=True)
         return self.queries.stream([_attend_group(*group, dropout, seeds) for group in groups])
 
 
@@ -67,9 +65,7 @@ def _attend_band(
         return q
     heads, bias = q.shape[1], band.bias(q.dtype)
     if q.device.type == "cpu" and seeds is None:
-        return scaled_dot_product_attention(
-            q, k, v, bias, is_causal=band.causal, enable_gqa=heads != k.shape[1]
-        )
+        return scaled_dot_product_attention(q, k, v, bias, is_causal=band.causal, enable_gqa=heads != k.shape[1])
 
     # The CUDA kernel that takes a mask does not take grouped heads.
     k, v = _repeat_heads(k, heads), _repeat_heads(v, heads)

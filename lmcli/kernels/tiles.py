@@ -25,6 +25,6 @@ TILES = {
     (32, True): Tiles(Tile(64, 32, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
     (64, False): Tiles(Tile(64, 64, 4, 3), Tile(64, 64, 4, 3), Tile(32, 64, 4, 3)),
     (64, True): Tiles(Tile(64, 64, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
-    (128, False): Tiles(Tile(128, 64, 8, 2), Tile(128, 32, 8, 2), Tile(16, 128, 8, 2)),
+    (128, False): Tiles(Tile(128, 64, 8, 2), Tile(128, 32, 8, 2), Tile(16, 128, 8, 3)),
     (128, True): Tiles(Tile(128, 32, 8, 3), Tile(128, 16, 8, 3), Tile(16, 128, 8, 2)),
 }

@@ -18,9 +18,7 @@ _kernel = triton.jit(do_not_specialize=["query_count", "key_count", "heads", "gr
 
 
 @triton.jit
-def _tile(
-    head: tl.tensor, first: tl.tensor, stride: tl.tensor, ROWS: tl.constexpr, SIZE: tl.constexpr
-) -> tl.tensor:
+def _tile(head: tl.tensor, first: tl.tensor, stride: tl.tensor, ROWS: tl.constexpr, SIZE: tl.constexpr) -> tl.tensor:
     """Pointers [ROWS, SIZE] from row `first`. Only the offset within the tile is 32-bit."""
     within = tl.arange(0, ROWS)[:, None] * stride + tl.arange(0, SIZE)[None, :]
     return head + first.to(tl.int64) * stride + within

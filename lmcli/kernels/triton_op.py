@@ -69,9 +69,7 @@ def _gradients(backward: Any, ctx: Any, out_grad: Tensor) -> tuple[Tensor | None
     return *backward(out_grad, *saved, ctx.dropout, seed), *[None] * 6
 
 
-attention_op.register_autograd(
-    lambda ctx, out_grad, _: _gradients(_backward_op, ctx, out_grad), setup_context=_save
-)
+attention_op.register_autograd(lambda ctx, out_grad, _: _gradients(_backward_op, ctx, out_grad), setup_context=_save)
 
 
 class _Eager(torch.autograd.Function):

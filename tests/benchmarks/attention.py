@@ -73,9 +73,7 @@ def main(arguments: Sequence[str] | None = ()) -> None:
         for column in columns:
             try:
                 batch = lengths, hardware.device, hardware.dtype
-                cells.append(
-                    f"{time_column(column, *batch, causal=causal, dropout=dropout, **shape) * 1000:.3f}"
-                )
+                cells.append(f"{time_column(column, *batch, causal=causal, dropout=dropout, **shape) * 1000:.3f}")
             except Exception as error:  # one column that cannot run should not hide the others
                 failures[column] = f"{type(error).__name__}: {error}"
                 cells.append("failed")

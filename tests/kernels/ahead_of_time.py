@@ -28,9 +28,7 @@ def launches(head_size, dropout, dtype, lengths=(5, 70), heads=4, key_heads=2):
 
     offsets = np.cumsum([0, *lengths])
     layout = packed_layout(offsets, causal=False, device=torch.device("cpu"), backend="triton")
-    fused = torch.zeros(
-        sum(lengths), heads + 2 * key_heads, head_size, dtype=torch.float16, requires_grad=True
-    )
+    fused = torch.zeros(sum(lengths), heads + 2 * key_heads, head_size, dtype=torch.float16, requires_grad=True)
     with mock.patch.object(triton_interpreter, "interpret", record):
         out = attention(*fused.split([heads, key_heads, key_heads], 1), layout, dropout, torch.tensor([1]))
         out.backward(torch.zeros_like(out))

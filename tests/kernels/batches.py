@@ -54,9 +54,7 @@ TRITON = [
 
 def packed(lengths, causal=False, **options):
     offsets = np.cumsum([0, *lengths])
-    return lambda device, backend: packed_layout(
-        offsets, causal=causal, device=device, backend=backend, **options
-    )
+    return lambda device, backend: packed_layout(offsets, causal=causal, device=device, backend=backend, **options)
 
 
 def cached(slots, past, new, slot_size=150, **options):

@@ -15,9 +15,7 @@ seeded_targets = pytest.mark.parametrize("target", SDPA[:1] + TRITON)
 def inputs(layout, device, dtype, heads=1, size=64):
     generator = torch.Generator().manual_seed(1)
     counts = layout.query_count, layout.key_count, layout.key_count
-    return [
-        torch.randn(n, heads, size, generator=generator).to(device, dtype).requires_grad_() for n in counts
-    ]
+    return [torch.randn(n, heads, size, generator=generator).to(device, dtype).requires_grad_() for n in counts]
 
 
 @every_target

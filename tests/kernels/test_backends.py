@@ -92,9 +92,7 @@ def test_a_forced_back_end_wins_over_a_faster_one(gpu):
         ("crash", "torch-flash", "failed to run (OSError: no libcuda"),
     ],
 )
-def test_a_fall_back_says_why_and_forcing_triton_is_refused(
-    gpu, monkeypatch, tmp_path, trouble, backend, reason
-):
+def test_a_fall_back_says_why_and_forcing_triton_is_refused(gpu, monkeypatch, tmp_path, trouble, backend, reason):
     options = {
         "fp32": {"dtype": torch.float32},
         "old card": {"dtype": torch.float16},

@@ -16,11 +16,7 @@ def seen_keys(layout):
 
 def defined_keys(start, length, first_query, causal, window):
     return [
-        [
-            start + j
-            for j in range(length)
-            if (j <= i or not causal) and (window is None or abs(i - j) <= window)
-        ]
+        [start + j for j in range(length) if (j <= i or not causal) and (window is None or abs(i - j) <= window)]
         for i in range(first_query, length)
     ]
 
@@ -44,9 +40,7 @@ def test_packed_rows_see_the_keys_of_the_definition(lengths, causal, window, dat
 
 
 @settings(deadline=None, database=None, derandomize=True)
-@given(
-    st.dictionaries(st.integers(0, 5), st.tuples(st.integers(0, 6), st.integers(0, 4))), WINDOWS, st.data()
-)
+@given(st.dictionaries(st.integers(0, 5), st.tuples(st.integers(0, 6), st.integers(0, 4))), WINDOWS, st.data())
 def test_cached_rows_see_the_keys_of_the_definition(by_slot, window, data):
     slots = sorted(by_slot)
     past, new = (np.array([by_slot[slot][part] for slot in slots]) for part in (0, 1))

@@ -73,9 +73,7 @@ def test_random_batches_match_float64(seed):
     lengths = random.integers(0, random.choice([8, 40, 330]), count) + (np.arange(count) == 0)
     options = {"window": random.choice([None, 3, 50])}
     if seed % 2:
-        options["rows"] = np.union1d(
-            0, np.flatnonzero(random.random(lengths.sum()) < random.choice([0.05, 0.7]))
-        )
+        options["rows"] = np.union1d(0, np.flatnonzero(random.random(lengths.sum()) < random.choice([0.05, 0.7])))
     if seed % 3:
         batch = packed(lengths, causal=seed % 3 == 1, **options)
     else:
@@ -107,9 +105,7 @@ def test_autocast_with_queries_wider_than_values(dropout):
         out = attention(q, k, v.bfloat16(), layout, dropout, torch.tensor([1]))
     out.sum().backward()
     assert out.dtype == torch.bfloat16
-    torch.testing.assert_close(
-        out.float(), attention(q, k, v, layout, dropout, torch.tensor([1])), atol=0.03, rtol=0
-    )
+    torch.testing.assert_close(out.float(), attention(q, k, v, layout, dropout, torch.tensor([1])), atol=0.03, rtol=0)
 
 
 def test_the_cpu_path_imports_no_compiler():

@@ -46,10 +46,7 @@ def test_kernels_use_tensor_cores_and_fit_the_card(dtype, size, dropout, capabil
 
 def test_batch_shapes_and_rates_share_one_binary():
     def binaries(dropout, **shape):
-        return [
-            compile_launch(*launch, 80).hash
-            for launch in launches(64, dropout, torch.bfloat16, **shape).values()
-        ]
+        return [compile_launch(*launch, 80).hash for launch in launches(64, dropout, torch.bfloat16, **shape).values()]
 
     usual = binaries(0.1)
     assert binaries(0.5, lengths=(1,), heads=1, key_heads=1) == usual

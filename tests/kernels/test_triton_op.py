@@ -63,9 +63,7 @@ def test_only_visible_tiles_are_visited_and_only_boundary_ones_masked(monkeypatc
 
     monkeypatch.setattr(triton_interpreter, "_call", counting)
     shipped = TILES[64, False]
-    monkeypatch.setitem(
-        TILES, (64, False), shipped._replace(forward=shipped.forward._replace(queries=64, keys=64))
-    )
+    monkeypatch.setitem(TILES, (64, False), shipped._replace(forward=shipped.forward._replace(queries=64, keys=64)))
     layout = batch(CPU, "triton")
     keys = torch.zeros(layout.key_count, 1, 64)
     attention(keys[: layout.query_count], keys, keys, layout)
@@ -74,13 +72,16 @@ def test_only_visible_tiles_are_visited_and_only_boundary_ones_masked(monkeypatc
 
 @pytest.mark.parametrize("target", TRITON[:2])
 def test_rows_further_than_32_bits_from_the_first(target):
+    from lmcli.kernels.triton_launch import _aligned
+
     backend, device, _ = target
     count, stride = 520, 2**22
     try:  # on a CPU, the pages between the rows are never touched
-        storage = torch.empty(count * stride, device=device, dtype=torch.float16).view(count, -1)
+        storage = torch.empty(count * stride, device=device, dtype=torch.float16).view(count, -1, 64)
     except RuntimeError:
         pytest.skip("needs 4.4 GB of address space")
-    far = storage[:, None, :64].copy_(torch.randn(count, 1, 64))
+    far = storage[:, :1].copy_(torch.randn(count, 1, 64))
+    assert _aligned(far) is far
     near = far.contiguous()
     layout = packed([514, 6], rows=range(514, 520))(device, backend)
     found, wanted = (attention(near[514:], keys, keys, layout) for keys in (far, near))
