@@ -30,6 +30,7 @@ from lmcli.tasks.mlm import MaskedLanguageModel
 
 IS_NEXT, IS_RANDOM = 0, 1
 _SHORT_PAIR_SHARE = 0.1
+_TRIES_FOR_LENGTH = 10
 _MARK_DOCUMENTS = "Say where documents end with --documents line|blank|file|REGEX."
 
 Segment = tuple[int, int]  # start and end in the stream
@@ -77,10 +78,13 @@ class NextSentencePrediction(MaskedLanguageModel):
             return first, (middle, edges[last]), IS_NEXT
         own_start, own_end = stream.document_bounds(int(edges[0]))
         own_length = own_end + 1 - own_start
-        elsewhere = int(random.integers(len(stream) - own_length))
-        others = _sentence_edges(stream, elsewhere + own_length * (elsewhere >= own_start), reach)
         # As long as the true continuation was asked to be, so that length gives nothing away.
         length = min(edges[0] + wanted, edges[last]) - middle
+        for _ in range(_TRIES_FOR_LENGTH):
+            elsewhere = int(random.integers(len(stream) - own_length))
+            others = _sentence_edges(stream, elsewhere + own_length * (elsewhere >= own_start), reach)
+            if others[-1] - others[0] >= length:
+                break
         return first, (others[0], others[_end_after(others, length)]), IS_RANDOM
 
     def examples(self, stream: TokenStream, seed: int, epoch: int, window: int) -> list[Example]:
