@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from lmcli.data.packing import pack
-from lmcli.kernels.backends import choose_attention, self_check
+from lmcli.kernels.backends import TOLERANCES, choose_attention, self_check
 from lmcli.model.architectures import HEAD_SIZE, new_config
 from lmcli.model.initialisation import new_network
 from lmcli.runtime.device import Hardware, choose_hardware, measure_flops
@@ -14,8 +14,6 @@ from lmcli.stages.options import HardwareOptions
 from lmcli.store.manifest import library_versions
 from lmcli.store.workspace import workspace_root
 from lmcli.tasks.base import Example
-
-_TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2, "bf16": 5e-2}
 
 
 def _gradient_error(hardware: Hardware, backend: str) -> float:
@@ -44,7 +42,7 @@ def doctor(**options: Any) -> dict[str, Any]:
         "attention": self_check(choice.backend, hardware.device, hardware.dtype),
         "training_step": _gradient_error(hardware, choice.backend),
     }
-    tolerance = _TOLERANCES[hardware.precision]
+    tolerance = TOLERANCES[hardware.dtype]
     return {
         "ok": all(error <= tolerance for error in errors.values()),
         "device": str(hardware),

@@ -53,7 +53,9 @@ class ModelSource:
 
 
 def open_model_source(model: str | Path, tokenizer: str | Path | None) -> ModelSource:
-    folder = locate(model)
+    from lmcli.model.folder import locate_model  # imports torch, which `tokenize` does without
+
+    folder = locate_model(model)
     manifest = read_finished_manifest(folder)
     if manifest is not None and manifest.kind not in ("model", "checkpoint"):
         raise InputError(f"is a {manifest.kind} folder, and --model needs a model.", folder)
