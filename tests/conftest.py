@@ -41,3 +41,11 @@ def messages():
     texts = []
     with events.listening(lambda event: isinstance(event, events.Message) and texts.append(event.text)):
         yield texts
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """Small data and a model trained for each task. Shared, so tests must not change them."""
+    from tests.toy import build_models
+
+    return build_models(tmp_path_factory.mktemp("toy"))

@@ -103,9 +103,7 @@ def words(record):
     yield record.label, re.findall(r"\w+", record.text.lower())
 
 
-@pytest.mark.parametrize(
-    ("name", "examples", "least"), [("conll", neighbours, 0.65), ("reviews", words, 0.85)]
-)
+@pytest.mark.parametrize(("name", "examples", "least"), [("conll", neighbours, 0.65), ("reviews", words, 0.85)])
 def test_context_words_from_train_solve_much_of_test(made, name, examples, least):
     counts = defaultdict(Counter)
     for label, clues in (example for record in read(made, name, "train") for example in examples(record)):

@@ -1,0 +1,49 @@
+import itertools
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from lmcli.data.records import Record
+from lmcli.errors import LmcliError
+from lmcli.inference.runner import Runner
+from lmcli.inference.streaming import arrived_chunks
+from lmcli.model.folder import load_network
+
+
+def test_reading_stays_a_bounded_way_ahead_of_an_endless_input():
+    produced = itertools.count()
+    chunks = arrived_chunks(Record({}, "in", next(produced), "text") for _ in itertools.repeat(0))
+    lines = [record.line for chunk in itertools.islice(chunks, 5) for record in chunk]
+    assert lines == list(range(len(lines)))
+    assert next(produced) < len(lines) + 1100
+
+
+def test_a_record_that_arrives_alone_is_handed_on_before_the_next():
+    answered = threading.Event()
+
+    def slow():
+        yield Record({}, "in", 1, "first")
+        assert answered.wait(30)
+        yield Record({}, "in", 2, "second")
+
+    chunks = arrived_chunks(slow())
+    assert [record.text for record in next(chunks)] == ["first"]
+    answered.set()
+    assert [record.text for chunk in chunks for record in chunk] == ["second"]
+
+
+def test_the_runner_keeps_order_across_chunks_and_halves_a_batch_that_does_not_fit(toy):
+    def read(network, batch):
+        if len(batch) > 2:
+            raise torch.OutOfMemoryError("out of memory")
+        return [sequence[:1] for sequence in batch]
+
+    sequences = [np.full(1 + number * 37 % 900, number) for number in range(500)]
+    assert [int(output[0]) for output in Runner(load_network(toy["mlm"]))(read, iter(sequences))] == list(range(500))
+
+
+def test_nan_outputs_are_an_error_not_an_answer(toy):
+    with pytest.raises(LmcliError, match="NaN"):
+        list(Runner(load_network(toy["mlm"]))(lambda network, batch: [np.array([np.nan])], [np.zeros(1)]))

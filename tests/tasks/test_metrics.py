@@ -1,0 +1,40 @@
+import random
+import warnings
+
+import numpy as np
+import pytest
+from seqeval import metrics as seqeval
+from sklearn import metrics as sklearn
+
+from lmcli.data.tags import spans_from_tags
+from lmcli.tasks.metrics import classification_scores, span_scores
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_classification_scores_equal_scikit_learns(seed):
+    draw = np.random.default_rng(seed)
+    count = draw.integers(1, 40)
+    actual, predicted = draw.integers(draw.integers(1, 5), size=count), draw.integers(draw.integers(1, 5), size=count)
+    overall, per_label = classification_scores(actual, predicted, "01234")
+    with warnings.catch_warnings(action="ignore"):
+        expected = sklearn.classification_report(actual, predicted, output_dict=True)
+        mcc = sklearn.matthews_corrcoef(actual, predicted)
+    assert overall == pytest.approx(
+        {"accuracy": expected["accuracy"], "macro_f1": expected["macro avg"]["f1-score"], "mcc": mcc}
+    )
+    assert per_label.keys() == {label for label in expected if label.isdigit()}
+    for label, scores in per_label.items():
+        assert list(scores.values()) == pytest.approx(list(expected[label].values()))
+
+
+@pytest.mark.parametrize("letters", ["BI", "I", "BIES"])
+def test_span_scores_equal_seqevals(letters):
+    draw = random.Random(0)
+    tags = ["O", "O", *(f"{letter}-{kind}" for letter in letters for kind in ("PER", "creative-work"))]
+    actual = [draw.choices(tags, k=draw.randint(1, 9)) for _ in range(300)]
+    predicted = [[tag if draw.random() < 0.7 else draw.choice(tags) for tag in row] for row in actual]
+    overall, per_type = span_scores(map(spans_from_tags, actual), map(spans_from_tags, predicted))
+    expected = seqeval.classification_report(actual, predicted, output_dict=True)
+    assert list(overall.values()) == pytest.approx(list(expected["micro avg"].values())[:3])
+    for kind in ("PER", "creative-work"):
+        assert list(per_type[kind].values()) == pytest.approx(list(expected[kind].values()))
