@@ -82,6 +82,10 @@ def run_command(function: Callable[..., Any], given: dict[str, Any], *, quiet: b
         if debug:
             traceback.print_exc()
         error = _as_error(caught)
-        display.error(str(error), is_failure=not isinstance(error, Interrupted))
+        is_failure = not isinstance(error, Interrupted)
+        if is_spokesman:
+            display.error(str(error), is_failure)
+        elif is_failure:  # torchrun may end the first rank before it hears of this
+            display.error(f"on rank {os.environ['RANK']}: {error}", is_failure)
         return error.exit_status
     return 0

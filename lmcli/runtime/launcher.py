@@ -19,9 +19,9 @@ from typing import Any
 from lmcli import events
 from lmcli.errors import Interrupted, LmcliError, rebuild
 from lmcli.runtime.ranks import RENDEZVOUS_FILE
-from lmcli.runtime.signals import handling_stop_signals
+from lmcli.runtime.signals import StopRequest, handling_stop_signals
 
-# How long a rank that only lost a peer is given, for the one that really failed to be seen.
+# After a failure, how long the leader has to tidy up, and the rank that caused it to be seen.
 _GRACE_SECONDS = 5
 
 
@@ -40,11 +40,14 @@ class _Rank:
     def error(self) -> LmcliError:
         status = self.process.returncode
         if "error" in self.failure:
-            return rebuild(self.failure["error"])
+            error = rebuild(self.failure["error"])
+            is_own = self.index and not self.failure["bystander"] and not isinstance(error, Interrupted)
+            return type(error)(f"on rank {self.index}: {error}") if is_own else error
         if -status in (signal.SIGINT, signal.SIGTERM):
             return Interrupted(f"stopped by {signal.Signals(-status).name}.", -status)
         how = f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-        return LmcliError(f"rank {self.index} {self.failure.get('crash', how)}, so the job was stopped.")
+        hint = " If nobody killed it, the machine ran out of memory." if -status == signal.SIGKILL else ""
+        return LmcliError(f"rank {self.index} {self.failure.get('crash', how)}, so the job was stopped.{hint}")
 
 
 def _start(index: int, count: int, job: Path) -> _Rank:
@@ -61,10 +64,12 @@ def _start(index: int, count: int, job: Path) -> _Rank:
         "PYTHONPATH": os.pathsep.join(path or str(Path.cwd()) for path in sys.path),
     }
     ours, theirs = os.pipe()
+    os.set_inheritable(theirs, True)
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", "lmcli.stages.worker", str(job), str(theirs), str(os.getpid())],
         env=environment,
-        pass_fds=[theirs],
+        pass_fds=[theirs] if index else (),
+        close_fds=bool(index),  # the leader reads the input, which may be a shell's /dev/fd/63
         stdin=subprocess.DEVNULL if index else None,
         stdout=2,  # a library's chatter must not end up among the results
         start_new_session=True,  # Ctrl-C reaches a rank once, from here, and not also from the terminal
@@ -74,7 +79,8 @@ def _start(index: int, count: int, job: Path) -> _Rank:
 
 
 def _relay(ranks: list[_Rank]) -> Iterator[Any]:
-    bystander, deadline = None, float("inf")
+    failed: list[_Rank] = []
+    deadline = float("inf")
     with selectors.DefaultSelector() as selector:
         for rank in ranks:
             selector.register(rank.pipe, selectors.EVENT_READ, rank)
@@ -94,20 +100,21 @@ def _relay(ranks: list[_Rank]) -> Iterator[Any]:
                 if received:
                     continue
                 selector.unregister(rank.pipe)
-                if rank.process.wait() == 0:
-                    continue
-                if not rank.failure.get("bystander"):
-                    raise rank.error()
-                bystander, deadline = rank, min(deadline, time.monotonic() + _GRACE_SECONDS)
-    if bystander:
-        raise bystander.error()
+                if rank.process.wait():
+                    failed.append(rank)
+                    deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+    if failed:
+        # A rank that only lost a peer is not the cause, and the leader speaks for an error that all share.
+        raise min(failed, key=lambda rank: (rank.failure.get("bystander", False), rank.index)).error()
 
 
 def launch(count: int, stage: str, arguments: list[Any], options: dict[str, Any]) -> Iterator[Any]:
     """Run `lmcli.<stage>(*arguments, **options)` on `count` ranks and yield the leader's results."""
     ranks: list[_Rank] = []
+    stop = StopRequest(impatient=True)
 
     def forward(number: int) -> None:
+        stop(number)
         for rank in ranks:
             rank.process.send_signal(number)
 
@@ -117,6 +124,8 @@ def launch(count: int, stage: str, arguments: list[Any], options: dict[str, Any]
         job.write_text(json.dumps(call, default=os.fspath))
         try:
             ranks.extend(_start(index, count, job) for index in range(count))
+            if stop.signal_number:  # it came before every rank was there to get it
+                forward(stop.signal_number)
             yield from _relay(ranks)
         finally:
             for rank in ranks:

@@ -4,14 +4,14 @@ Control messages travel as JSON or safetensors over gloo, so that no pickle is r
 wait, and a rank may wait for days while the leader tokenizes or a pipe stays silent.
 """
 
+import atexit
 import json
 import os
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from torch import Tensor, distributed
 
 from lmcli import events
 from lmcli.errors import LmcliError, describe, rebuild
+from lmcli.runtime.signals import exit_with_parent
 
 RENDEZVOUS_FILE = "LMCLI_RENDEZVOUS"
 _PATIENCE = timedelta(days=20)
@@ -43,7 +44,7 @@ class Ranks:
         try:
             yield
         except RuntimeError as error:
-            reason = str(error).splitlines()[0]
+            reason = str(error).partition("\n")[0]
             raise LostRank(f"rank {self.index} lost contact with another rank ({reason})") from error
 
     def gather(self, payload: bytes) -> list[bytes]:
@@ -96,15 +97,23 @@ def local_rank() -> int:
     return int(os.environ.get("LOCAL_RANK", "0"))
 
 
-def exit_with_parent(parent: int) -> None:
-    """A rank that outlived a killed launcher would go on writing to the run's folder."""
+@cache
+def _connect(device: torch.device, count: int) -> Ranks:
+    """Once for each process: a second meeting would find the addresses of the first in torchrun's store."""
+    index = int(os.environ["RANK"])
+    exit_with_parent(os.getppid())
+    if not distributed.is_initialized():
+        rendezvous = f"file://{os.environ[RENDEZVOUS_FILE]}" if RENDEZVOUS_FILE in os.environ else "env://"
+        on_gpu = device.type == "cuda"
+        distributed.init_process_group(
+            "nccl" if on_gpu else "gloo", rendezvous, rank=index, world_size=count, device_id=device if on_gpu else None
+        )
+    return Ranks(index, count, distributed.new_group(backend="gloo", timeout=_PATIENCE))
 
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
-        os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+def _disconnect() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 @contextmanager
@@ -114,16 +123,11 @@ def joined(device: torch.device) -> Iterator[Ranks]:
     if count == 1:
         yield Ranks()
         return
-    index = int(os.environ["RANK"])
-    exit_with_parent(os.getppid())
-    rendezvous = f"file://{os.environ[RENDEZVOUS_FILE]}" if RENDEZVOUS_FILE in os.environ else "env://"
-    on_gpu = device.type == "cuda"
-    distributed.init_process_group(
-        "nccl" if on_gpu else "gloo", rendezvous, rank=index, world_size=count, device_id=device if on_gpu else None
-    )
-    with ExitStack() as stack:
-        if index:
-            stack.enter_context(events.listening(lambda event: None))
-        yield Ranks(index, count, distributed.new_group(backend="gloo", timeout=_PATIENCE))
+    ranks = _connect(device, count)
     # Not after an error: with a peer gone, NCCL's shutdown can wait for ever.
-    distributed.destroy_process_group()
+    atexit.unregister(_disconnect)
+    with ExitStack() as stack:
+        if not ranks.is_leader:
+            stack.enter_context(events.listening(lambda event: None))
+        yield ranks
+    atexit.register(_disconnect)

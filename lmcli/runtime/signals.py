@@ -1,9 +1,29 @@
-"""SIGINT and SIGTERM."""
+"""How a process is told to stop: SIGINT, SIGTERM, or the death of its parent."""
 
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+# Wrappers such as `timeout` deliver one signal twice, faster than a person presses a key.
+_ECHO_SECONDS = 0.5
+
+
+class StopRequest:
+    """A handler that only notes the signal. If `impatient`, a second Ctrl-C does not wait."""
+
+    def __init__(self, impatient: bool):
+        self.signal_number = 0
+        self._impatient = impatient
+        self._first_at = 0.0
+
+    def __call__(self, number: int) -> None:
+        if not self.signal_number:
+            self.signal_number, self._first_at = number, time.monotonic()
+        elif self._impatient and number == signal.SIGINT and time.monotonic() - self._first_at > _ECHO_SECONDS:
+            raise KeyboardInterrupt
 
 
 @contextmanager
@@ -16,4 +36,15 @@ def handling_stop_signals(handle: Callable[[int], None]) -> Iterator[None]:
         yield
     finally:
         for number, handler in earlier.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def exit_with_parent(parent: int) -> None:
+    """A rank that outlived a killed launcher would go on writing to the run's folder."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,5 +1,7 @@
 """Which earlier run `--resume` continues, and the command that will resume this one."""
 
+import os
+import re
 import shlex
 import sys
 from dataclasses import fields
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lmcli.errors import InputError
+from lmcli.runtime.ranks import RENDEZVOUS_FILE, launched_rank_count
 from lmcli.stages.options import HardwareOptions, TrainingOptions, flag_name
 from lmcli.store.manifest import Manifest, read_manifest
 from lmcli.store.output import work_folder
@@ -18,6 +21,7 @@ _FREE_OPTIONS = {
     *("model", "tokenizer", "dev", "out", "overwrite", "cache_dir", "resume", "dry_run", "stop_after"),
     *("save_every", "save_interval", "keep_checkpoints", "micro_batch_tokens", "activation_checkpointing", "log_every"),
 }
+_PIPE = re.compile(r"-|/dev/stdin|/(dev|proc/self)/fd/\d+")
 
 
 def identity_of(task: str, options: TrainingOptions, contents: dict[str, str | None]) -> dict[str, Any]:
@@ -44,14 +48,16 @@ def find_earlier_run(options: TrainingOptions, identity: dict[str, Any]) -> tupl
     if options.out is None:
         return next((run for run in runs_newest_first() if run[1].settings.get("identity") == identity), None)
     out = Path(options.out)
-    manifest = read_manifest(work_folder(out)) or read_manifest(out)
-    if manifest is None:
+    # An unfinished replacement comes first, but does not hide the finished run beside it.
+    runs = [manifest for folder in (work_folder(out), out) if (manifest := read_manifest(folder))]
+    for manifest in runs:
+        if manifest.kind == "model" and manifest.settings.get("identity") == identity:
+            return out, manifest
+    if not runs or (runs[0].finished and options.overwrite):
         return None
-    differences = _differences(manifest.settings.get("identity", {}), identity)
-    if not differences:
-        return out, manifest
-    if manifest.finished and options.overwrite:
-        return None
+    if runs[0].kind != "model":
+        raise InputError(f"is a {runs[0].kind} folder, and --resume needs the folder of a run in -o.", out)
+    differences = _differences(runs[0].settings.get("identity", {}), identity)
     raise InputError(
         f"holds another run, which --resume cannot continue: {'; '.join(differences)}. "
         "Repeat its command, choose another -o, or start again with --overwrite and no --resume.",
@@ -59,6 +65,21 @@ def find_earlier_run(options: TrainingOptions, identity: dict[str, Any]) -> tupl
     )
 
 
-def resume_command(options: TrainingOptions, path: Path) -> str:
+def _with_kept_pipes(words: list[str], settings: dict[str, Any]) -> list[str]:
+    """A piped corpus cannot be read again, but its copy in the cache can."""
+    kept = [path for role in ("corpus", "dev") if isinstance(paths := settings.get(role), list) for path in paths]
+    copies = iter(path for path in kept if Path(path).parent.name == "piped")
+    return [next(copies, word) if _PIPE.fullmatch(word) else word for word in words]
+
+
+def resume_command(options: TrainingOptions, path: Path, settings: dict[str, Any]) -> str:
+    words = sys.argv[1:]
+    if words[:1] not in (["pretrain"], ["finetune"]):  # called from Python
+        return f"the same call with resume=True, out={str(path)!r}"
     added = ([] if options.resume else ["--resume"]) + ([] if options.out else ["-o", str(path)])
-    return shlex.join(["lmcli", *sys.argv[1:], *added])
+    if options.model is None and settings["model"]:  # the workspace may have a newer one by then
+        added += ["--model", settings["model"]]
+    end = words.index("--") if "--" in words else len(words)
+    command = shlex.join(["lmcli", *_with_kept_pipes([*words[:end], *added, *words[end:]], settings)])
+    under_torchrun = launched_rank_count() and RENDEZVOUS_FILE not in os.environ
+    return f"{command}  # after torchrun's own options and -m" if under_torchrun else command

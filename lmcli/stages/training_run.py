@@ -1,6 +1,7 @@
 """What pretrain and finetune share: the plan, the run's folder, resuming, and the way a run ends."""
 
 import hashlib
+import json
 import math
 import signal
 import time
@@ -13,8 +14,9 @@ from typing import Any
 
 from lmcli import events
 from lmcli.data.tokenizer import Tokenizer
-from lmcli.errors import InputError, Interrupted
+from lmcli.errors import InputError, Interrupted, LmcliError
 from lmcli.model.config import ModelConfig
+from lmcli.runtime.signals import StopRequest, handling_stop_signals
 from lmcli.stages.inputs import ModelSource
 from lmcli.stages.models import write_model_card
 from lmcli.stages.options import TrainingOptions
@@ -30,6 +32,7 @@ from lmcli.training.plan import TrainingPlan
 from lmcli.training.recipes import Recipe
 
 _MOST_SECONDS_WITHOUT_GPUS = 30 * 60
+_FROM_EARLIER = "Mend that, then go on from the last checkpoint, or from the start:"
 
 
 def weights_hash(source: ModelSource) -> str:
@@ -143,25 +146,47 @@ class TrainingRun(ABC):
         self._output = stack.enter_context(Output(out, self.task, manifest, options.overwrite, earlier is not None))
         return {"folder": str(self._output.folder), "settings": manifest.settings}
 
-    def _close(self, job: Job, outcome: Outcome) -> dict[str, Any]:
-        """On the leader: write the model, or say how to go on."""
-        output, state = self._output, outcome.state
-        if outcome.checkpoint is not None:
-            command = resume_command(self.options, output.path)
-            saved = f"at step {state.step:,}, saved in {outcome.checkpoint}. To go on: {command}"
-            if outcome.signal_number:
-                raise Interrupted(
-                    f"stopped by {signal.Signals(outcome.signal_number).name} {saved}", outcome.signal_number
-                )
-            events.note(f"Stopped {saved}")
-            return {"kind": "checkpoint", "path": str(outcome.checkpoint), "task": self.task, "resume": command}
+    def _check_same_inputs(self) -> None:
+        """Each rank reads for itself, and another machine may have another file under the same name."""
+        parts = self.placement.ranks.gather(json.dumps(self.contents).encode())
+        for index, contents in enumerate(map(json.loads, parts)):
+            if differing := [role for role, content in json.loads(parts[0]).items() if contents[role] != content]:
+                raise InputError(f"{differing[0]} differs between ranks 0 and {index}. Give them the same files.")
+
+    def _leave(self, outcome: Outcome, command: str) -> dict[str, Any]:
+        cause = f" by {signal.Signals(outcome.signal_number).name}" if outcome.signal_number else ""
+        when = f"{cause} at step {outcome.state.step:,}"
+        if not isinstance(outcome.saved, Path):
+            raise LmcliError(f"stopped{when}, but not saved: {outcome.saved} {_FROM_EARLIER} {command}")
+        saved = f"{when}, saved in {outcome.saved}. To go on: {command}"
+        if outcome.signal_number:
+            raise Interrupted(f"stopped{saved}", outcome.signal_number)
+        events.note(f"Stopped{saved}")
+        return {"kind": "checkpoint", "path": str(outcome.saved), "task": self.task, "resume": command}
+
+    def _finish(self, loop: TrainingLoop) -> dict[str, Any]:
+        output, job, state = self._output, loop.job, loop.state
         result = {"task": self.task, "metrics": state.kept_metrics, "parameters": job.network.parameter_count}
         result |= {"steps": state.step, "kept_step": state.kept_step, "tokens": state.tokens}
         result["seconds"] = round(state.seconds, 1)
+        loop.log.flush()
         job.write_model(output.folder)
         write_model_card(output.folder, job.network.config, output.manifest.settings, result)
-        line = output.finish(result)
-        prune(output.path, self.options.keep_checkpoints)
+        return output.finish(result)
+
+    def _close(self, loop: TrainingLoop, outcome: Outcome) -> dict[str, Any]:
+        """On the leader: write the model, or say how to go on."""
+        output, keep = self._output, self.options.keep_checkpoints
+        command = resume_command(self.options, output.path, output.manifest.settings)
+        if not outcome.finished:
+            return self._leave(outcome, command)
+        # A spare checkpoint is larger than the model, so on a full disk this makes the room.
+        prune(output.folder, max(1, keep))
+        try:
+            line = self._finish(loop)
+        except LmcliError as error:
+            raise LmcliError(f"{error} {_FROM_EARLIER} {command}") from error
+        prune(output.path, keep)
         return line
 
     def run(self) -> Iterator[dict[str, Any]]:
@@ -171,6 +196,7 @@ class TrainingRun(ABC):
             settings = self._new_settings()
             yield {"kind": "plan", **settings, "examples": self._shown(self.job(settings).examples_at(0)[:3])}
             return
+        self._check_same_inputs()
         with ExitStack() as stack:
             opened = ranks.from_leader(lambda: self._open(stack))
             if "result" in opened:
@@ -184,6 +210,8 @@ class TrainingRun(ABC):
             saving = Saving(Path(opened["folder"]), options.save_every, interval, keep, self._leave_at)
             loop = TrainingLoop(job, TrainingPlan(**settings["plan"]), saving, ranks)
             loop.gradients.capacity = options.micro_batch_tokens or loop.gradients.capacity
-            outcome = loop.run()
-            line = ranks.from_leader(lambda: self._close(job, outcome))
+            # Until the model is written: a signal after the last step must not lose it.
+            with handling_stop_signals(stop := StopRequest(impatient=ranks.count == 1)):
+                outcome = loop.run(stop)
+                line = ranks.from_leader(lambda: self._close(loop, outcome))
         yield line

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import traceback
 from dataclasses import asdict
 from pathlib import Path
@@ -12,18 +13,24 @@ from typing import Any
 import lmcli
 from lmcli import events
 from lmcli.errors import LmcliError, describe
-from lmcli.runtime.ranks import LostRank, exit_with_parent
+from lmcli.runtime.signals import exit_with_parent
 
 
 def main(job_file: str, pipe: str, launcher: str) -> int:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     exit_with_parent(int(launcher))
+    # Only now, since torch takes seconds to import, and a Ctrl-C meanwhile would print a traceback.
+    from lmcli.runtime.ranks import LostRank
+
     job = json.loads(Path(job_file).read_text())
     sys.argv = job["argv"]  # for the manifest, and the command that resumes
     is_leader = os.environ["RANK"] == "0"
     answers = os.fdopen(int(pipe), "w", buffering=1, closefd=False)
+    sending = threading.Lock()  # a reader thread reports too
 
     def send(**message: Any) -> None:
-        answers.write(json.dumps(message) + "\n")
+        with sending:
+            answers.write(json.dumps(message) + "\n")
 
     def relay(event: events.Event) -> None:
         if is_leader:
@@ -47,6 +54,5 @@ def main(job_file: str, pipe: str, launcher: str) -> int:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Everything is written by now, and an orderly shutdown can hang on a process group with a dead peer.
     os._exit(main(*sys.argv[1:]))

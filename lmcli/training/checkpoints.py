@@ -1,5 +1,6 @@
 """Checkpoints: a model folder, plus the optimizer's state and the loop's. One appears whole or not at all."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -10,12 +11,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from lmcli import events
-from lmcli.errors import LmcliError
+from lmcli.errors import InputError, LmcliError
 from lmcli.store.atomic import PARTIAL_SUFFIX, remove, writing
 from lmcli.store.manifest import Manifest, file_hash, read_manifest
+from lmcli.store.model_files import WEIGHTS_FILE
 from lmcli.store.output import CHECKPOINTS
 
 _TENSORS_FILE = "training.safetensors"
+_DAMAGED = "damaged-"
 # The one before the newest stands in if the newest turns out damaged.
 _KEPT_WHILE_RUNNING = 2
 
@@ -44,32 +47,48 @@ def _discard(folder: Path) -> None:
     remove(folder.rename(folder.with_name(f".{folder.name}{PARTIAL_SUFFIX}")))
 
 
-def prune(run_folder: Path, keep: int) -> None:
-    parent = run_folder / CHECKPOINTS
-    for leftover in parent.glob(f".*{PARTIAL_SUFFIX}"):
+def _remove_all(run_folder: Path, pattern: str) -> None:
+    for leftover in (run_folder / CHECKPOINTS).glob(pattern):
         remove(leftover)
+
+
+def prune(run_folder: Path, keep: int) -> None:
+    """Leave the newest `keep` checkpoints, and nothing damaged or half written."""
     for folder in _newest_first(run_folder)[keep:]:
         _discard(folder)
+    _remove_all(run_folder, f".*{PARTIAL_SUFFIX}")
+    _remove_all(run_folder, f"{_DAMAGED}*")
+    parent = run_folder / CHECKPOINTS
     if parent.is_dir() and not any(parent.iterdir()):
         parent.rmdir()
+
+
+def _write_tensors(tensors: dict[str, Tensor], folder: Path) -> None:
+    with writing(folder / _TENSORS_FILE) as file:
+        try:
+            save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, file)
+        except SafetensorError as error:
+            raise OSError(str(error).rpartition("I/O error: ")[2]) from error
+        shutil.copymode(folder / WEIGHTS_FILE, file)  # safetensors makes a file that only its owner can read
 
 
 def save_checkpoint(
     run_folder: Path, state: LoopState, tensors: dict[str, Tensor], write_model: Callable[[Path], None], keep: int
 ) -> Path:
     folder = run_folder / CHECKPOINTS / f"step-{state.step:06d}"
-    with writing(folder) as aside:
-        aside.mkdir(parents=True)
-        write_model(aside)
-        with writing(aside / _TENSORS_FILE) as file:
-            try:
-                save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, file)
-            except SafetensorError as error:
-                raise OSError(str(error)) from error
-        hashes = {path.name: file_hash(path) for path in sorted(aside.iterdir())}
-        run = read_manifest(run_folder) or Manifest("model")
-        result = {"state": asdict(state), "files": hashes}
-        replace(run, kind="checkpoint", finished=True, result=result).write(aside)
+    # A killed save takes up room, and in a container, where process ids repeat, even this save's name.
+    _remove_all(run_folder, f".*{PARTIAL_SUFFIX}")
+    try:
+        with writing(folder) as aside:
+            aside.mkdir(parents=True)
+            write_model(aside)
+            _write_tensors(tensors, aside)
+            hashes = {path.name: file_hash(path) for path in sorted(aside.iterdir())}
+            run = read_manifest(run_folder) or Manifest("model")
+            result = {"state": asdict(state), "files": hashes}
+            replace(run, kind="checkpoint", finished=True, result=result).write(aside)
+    except LmcliError as error:  # it names a file that is gone by now
+        raise LmcliError(error.cause, folder) from error
     prune(run_folder, max(keep, _KEPT_WHILE_RUNNING))
     return folder
 
@@ -77,7 +96,9 @@ def save_checkpoint(
 def _damage(folder: Path) -> str | None:
     try:
         manifest = read_manifest(folder)
-    except LmcliError as error:
+    except InputError as error:
+        if error.path == str(folder):  # not the file but the folder is refused: it is whole, and of a newer format
+            raise
         return f"its manifest {error.cause.rstrip('.')}"
     if manifest is None or not {"state", "files"} <= manifest.result.keys():
         return "its manifest is missing"
@@ -88,13 +109,13 @@ def _damage(folder: Path) -> str | None:
 
 
 def newest_whole_checkpoint(run_folder: Path) -> Path | None:
-    """Damaged ones that are newer are set aside, since the run will write those steps again."""
+    """Damaged ones that are newer are set aside until the next save, which may write the same step again."""
     for folder in _newest_first(run_folder):
         damage = _damage(folder)
         if damage is None:
             return folder
         events.warn(f"{folder} is damaged ({damage}): falling back to the checkpoint before it, or to the start.")
-        remove(aside := folder.with_name(f"damaged-{folder.name}"))
+        remove(aside := folder.with_name(_DAMAGED + folder.name))
         folder.rename(aside)
     return None
 

@@ -57,6 +57,7 @@ class Gradients:
     def _accumulate(self, share: list[Example], counts: list[int], scale: Callable[[Tensor], Tensor]) -> Tensor:
         self._clear()
         total = torch.zeros((), device=self.network.device)
+        scale(total)  # a loss scaler starts on first use, and a rank with no work needs it too
         for batch in fill_batches(share, len, self.capacity):
             with self.network.autocast():
                 terms = self.objective.summed_losses(self.network, batch)
@@ -75,6 +76,15 @@ class Gradients:
             events.warn("Out of memory on one sequence: going on with activation checkpointing.")
         else:
             raise LmcliError("one sequence does not fit in memory. Lower --max-length, or take a smaller model.")
+
+    def adopt(self, capacity: int, recompute_activations: bool) -> None:
+        """Take over what another rank learned by running out of memory, so that a checkpoint records it."""
+        transformer = self.network.transformer
+        if capacity < self.capacity:
+            events.warn(f"Out of memory on another rank: going on with micro-batches of {capacity:,} tokens.")
+        if recompute_activations and not transformer.recompute_activations:
+            events.warn("Out of memory on another rank: going on with activation checkpointing.")
+        self.capacity, transformer.recompute_activations = capacity, recompute_activations
 
     def compute(self, examples: Sequence[Example], scale: Callable[[Tensor], Tensor] = lambda loss: loss) -> Tensor:
         """Leave the step's gradient in every parameter, on every rank, and return its loss."""

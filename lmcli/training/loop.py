@@ -1,7 +1,6 @@
 """The training loop."""
 
 import math
-import signal
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,8 +15,9 @@ from lmcli.data.order import mix
 from lmcli.errors import LmcliError
 from lmcli.model.folder import load_network
 from lmcli.model.network import Network
-from lmcli.runtime.ranks import LostRank, Ranks
-from lmcli.runtime.signals import handling_stop_signals
+from lmcli.runtime.device import forget_shapes
+from lmcli.runtime.ranks import Ranks
+from lmcli.runtime.signals import StopRequest
 from lmcli.tasks.base import Example, Objective
 from lmcli.training.checkpoints import LoopState, load_checkpoint, newest_whole_checkpoint, save_checkpoint
 from lmcli.training.gradients import Gradients
@@ -53,8 +53,10 @@ class Saving:
 @dataclass(frozen=True)
 class Outcome:
     state: LoopState
-    checkpoint: Path | None = None  # set if the run left before its end
+    finished: bool
     signal_number: int = 0
+    # For the leader of a run that left before its end: its checkpoint, or why there is none.
+    saved: Path | LmcliError | None = None
 
 
 class TrainingLoop:
@@ -70,7 +72,6 @@ class TrainingLoop:
         self.log = MetricsLog(saving.folder, self.state.log_bytes)
         self._losses: list[Tensor] = []  # since the last logged line; left on the device, so no step waits
         self._figures: dict[str, float] = {}
-        self._signal_number = 0
         self._saved_at = time.monotonic()
 
     def _restore(self, checkpoint: Path) -> None:
@@ -95,17 +96,24 @@ class TrainingLoop:
         if not torch.stack([parameter.isfinite().all() for parameter in self.network.parameters()]).all():
             raise self._diverged(self.state.step)
 
-    def _save(self) -> Path:
-        state, self._saved_at = self.state, time.monotonic()
-        state.log_bytes = self.log.size
+    def _save(self) -> Path | LmcliError | None:
+        """The leader writes, and the others wait for it."""
+        state, saving = self.state, self.saving
         state.micro_batch_tokens = self.gradients.capacity
         state.recompute_activations = self.network.transformer.recompute_activations
         state.loss_scaler = self.optimizers.scaler.state_dict()
         tensors = self.optimizers.state_tensors() | {_BEST + name: best for name, best in self.best_weights.items()}
-        folder, keep = self.saving.folder, self.saving.keep
-        return Path(
-            self.ranks.from_leader(lambda: str(save_checkpoint(folder, state, tensors, self.job.write_model, keep)))
-        )
+        saved: Path | LmcliError | None = None
+        if self.ranks.is_leader:
+            try:
+                self.log.flush()
+                state.log_bytes = self.log.size
+                saved = save_checkpoint(saving.folder, state, tensors, self.job.write_model, saving.keep)
+            except LmcliError as error:
+                saved = error
+        self.ranks.gather(b"")
+        self._saved_at = time.monotonic()
+        return saved
 
     def _step(self) -> float:
         state = self.state
@@ -114,6 +122,7 @@ class TrainingLoop:
         lr = self.plan.learning_rate(state.step, state.seconds)
         self._losses.append(self.gradients.compute(examples, self.optimizers.scaler.scale))
         self.optimizers.step(lr)
+        forget_shapes(self.network.device, state.step)
         state.step += 1
         state.tokens += sum(map(len, examples))
         return lr
@@ -167,45 +176,35 @@ class TrainingLoop:
         else:
             events.emit(events.Progress("Training", state.seconds, plan.seconds, "seconds", figures, progress >= 1))
 
-    def _note_signal(self, number: int) -> None:
-        if self._signal_number == number == signal.SIGINT and self.ranks.count == 1:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the step
-        self._signal_number = number
-
-    def _agree(self, started: float) -> tuple[int, bool, bool]:
-        """Clocks and signals differ between ranks, so they settle on one view: (signal, leave, save)."""
+    def _agree(self, started: float, stop: StopRequest) -> tuple[int, bool, bool]:
+        """Clocks, signals and memory differ between ranks, so they settle on one view: (signal, leave, save)."""
         now, saving = time.monotonic(), self.saving
-        own = [now - started, self._signal_number, now >= saving.leave_at, now - self._saved_at >= saving.every_seconds]
-        self.state.seconds, number, leave, save = self.ranks.maximum([float(value) for value in own])
+        own = [now - started, stop.signal_number, now >= saving.leave_at, now - self._saved_at >= saving.every_seconds]
+        own += [-self.gradients.capacity, self.network.transformer.recompute_activations]
+        self.state.seconds, number, leave, save, capacity, recompute = self.ranks.maximum(list(map(float, own)))
+        self.gradients.adopt(int(-capacity), bool(recompute))
         by_count = saving.every_steps is not None and self.state.step % saving.every_steps == 0
         return int(number), bool(leave or number), bool(save) or by_count
 
-    def run(self) -> Outcome:
+    def run(self, stop: StopRequest) -> Outcome:
         state, plan = self.state, self.plan
         started = time.monotonic() - state.seconds
         progress = 0.0
-        with handling_stop_signals(self._note_signal):
-            while progress < 1:
-                lr = self._step()
-                signal_number, leave, save = self._agree(started)
-                progress = plan.progress(state.step, state.seconds)
-                evaluate = self._evaluation_is_due(progress) or progress >= 1
-                if evaluate or leave or save or state.step % plan.log_every == 0:
-                    self._record(lr, progress, evaluate)
-                self._show(progress)
-                if progress < 1 and (leave or save):
-                    self._check_weights()
-                    if leave:
-                        return Outcome(state, self._save(), signal_number)
-                    self._save_or_warn()
+        while progress < 1:
+            lr = self._step()
+            signal_number, leave, save = self._agree(started, stop)
+            progress = plan.progress(state.step, state.seconds)
+            evaluate = self._evaluation_is_due(progress) or progress >= 1
+            if evaluate or leave or save or state.step % plan.log_every == 0:
+                self._record(lr, progress, evaluate)
+            self._show(progress)
+            if progress < 1 and (leave or save):
+                self._check_weights()
+                saved = self._save()
+                if leave:
+                    return Outcome(state, False, signal_number, saved)
+                if isinstance(saved, LmcliError):
+                    events.warn(f"No checkpoint at step {state.step:,}, but training goes on: {saved}")
         if state.kept_step != state.step:
             self.network.load_state_dict(self.best_weights)
-        return Outcome(state)
-
-    def _save_or_warn(self) -> None:
-        try:
-            self._save()
-        except LostRank:
-            raise
-        except LmcliError as error:
-            events.warn(f"No checkpoint at step {self.state.step:,}, but training goes on: {error}")
+        return Outcome(state, True)
