@@ -1,0 +1,78 @@
+"""Folders that earlier versions wrote still open. tests/fixtures/make.sh made them, and what they gave then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lmcli
+from lmcli.data.corpus import CorpusOptions
+from lmcli.data.shards import open_shards
+from lmcli.data.tokenizer import Tokenizer
+from lmcli.store.manifest import FORMAT_VERSION
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RUN = {"layers": 1, "width": 16, "heads": 1, "max_length": 32, "batch": 4, "steps": 4, "device": "cpu"}
+CHECKPOINT = "unfinished/checkpoints/step-000001"
+
+
+@pytest.fixture(autouse=True, params=range(1, FORMAT_VERSION + 1))
+def in_a_copy(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / f"format-{request.param}", tmp_path / "stored"))
+
+
+def recorded(name):
+    return [json.loads(line) for line in Path(name).read_text(encoding="utf-8").splitlines()]
+
+
+def resume():
+    return lmcli.pretrain("mlm", "shards", out="unfinished", resume=True, **RUN)
+
+
+@pytest.mark.parametrize("folder", ["tokenizer", "shards", "model", CHECKPOINT])
+def test_the_tokenizer_gives_the_same_ids(folder):
+    (expected,) = recorded("tokens.json")
+    assert list(lmcli.tokenize(tokenizer=folder, text=[expected["text"]])) == [expected]
+
+
+def test_the_shards_hold_the_corpus(tmp_path):
+    tokenizer = Tokenizer.load(Path("shards"))
+    stream = open_shards(["shards"], tokenizer, CorpusOptions(), tmp_path, sentences=True).stream()
+    documents = tokenizer.encode_ids(Path("corpus.txt").read_text().strip().split("\n\n"))
+    expected = [index for document in documents for index in (*document, tokenizer.separator_id)]
+    assert stream.read(0, len(stream))[0].tolist() == expected
+    assert stream.document_count == len(documents)
+
+
+def test_the_model_predicts_the_same():
+    expected = recorded("predictions.jsonl")
+    answers = lmcli.predict(model="model", text=[record["text"] for record in expected], device="cpu")
+    for answer, record in zip(answers, expected, strict=True):
+        assert answer["prediction"] == pytest.approx(record["prediction"], abs=1e-4)
+
+
+def test_the_unfinished_run_resumes_to_the_same_scores(messages):
+    (expected,) = recorded("resumed.json")
+    result = resume()
+    assert f"Resuming from {CHECKPOINT}." in messages
+    assert result["tokens"] == expected["tokens"]
+    assert result["metrics"] == pytest.approx(expected["metrics"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("folder", "use"),
+    [
+        ("tokenizer", lambda: list(lmcli.tokenize(tokenizer="tokenizer", text=["So"]))),
+        ("shards", lambda: lmcli.pretrain("mlm", "shards", **RUN)),
+        ("model", lambda: list(lmcli.predict(model="model", text=["So"]))),
+        ("unfinished", resume),
+        (CHECKPOINT, resume),
+    ],
+)
+def test_a_newer_format_is_refused_by_name(folder, use):
+    manifest = Path(folder) / "lmcli.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(lmcli.InputError, match=f"{folder}: has format version {FORMAT_VERSION + 1}"):
+        use()
+    assert manifest.exists()

@@ -1,0 +1,23 @@
+import random
+
+import pytest
+
+from tests.faults import MOMENTS, Bench, Kill, draw_kills, torment
+
+
+@pytest.fixture(scope="module")
+def bench(tmp_path_factory):
+    return Bench(tmp_path_factory.mktemp("faults"))
+
+
+def test_one_rank_survives_a_kill_at_each_moment(bench):
+    kills = draw_kills(random.Random(0), len(MOMENTS), ranks=1)
+    lines, identical = torment(bench, "pretrain", 1, kills, bench.folder / "one")
+    assert len(lines) >= len(MOMENTS) - 1, "only the final write is short enough to miss"
+    assert identical, lines
+
+
+def test_three_ranks_survive_a_kill_of_the_leader_in_mid_save(bench):
+    lines, identical = torment(bench, "pretrain", 3, [Kill("mid-save", 10, 0.0, rank=0)], bench.folder / "three")
+    assert len(lines) == 1
+    assert identical, lines
