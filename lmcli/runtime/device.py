@@ -82,6 +82,12 @@ def synchronize(device: torch.device) -> None:
         torch.mps.synchronize()
 
 
+def forget_shapes(device: torch.device, batch_number: int) -> None:
+    """MPS keeps buffers and a compiled graph for each shape that it meets, and every packed batch has a new one."""
+    if device.type == "mps" and batch_number % 50 == 49:
+        torch.mps.empty_cache()
+
+
 def measure_flops(hardware: Hardware) -> float:
     """The best rate of a few matrix products, in operations a second over all GPUs."""
     on_cpu = hardware.device.type == "cpu"
@@ -93,6 +99,8 @@ def measure_flops(hardware: Hardware) -> float:
         matrix @ matrix
         synchronize(hardware.device)
         timings.append(time.perf_counter() - start)
+        if on_cpu and sum(timings) > 0.2:  # emulated half precision would take seconds
+            break
     return 2 * size**3 / min(timings) * hardware.rank_count
 
 
