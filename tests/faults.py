@@ -118,7 +118,9 @@ class Bench:
         until(lambda: _written_at(out / "metrics.jsonl") != log_written and steps_logged(out) >= step)
         if kill.moment == "mid-save":
             until(lambda: any(out.glob("checkpoints/.step-*.*.partial/*")))
-        time.sleep(kill.delay * {"steps": 0.02, "mid-save": 0.01, "final write": 0.01}[kill.moment])
+        elif kill.moment == "final write":
+            until(lambda: any(out.glob("*model.safetensors*")))
+        time.sleep(kill.delay * {"steps": 0.02, "mid-save": 0.01, "final write": 0.005}[kill.moment])
 
     def kill(self, kill, task, ranks, out):
         """False if the run ended before the kill could land."""
