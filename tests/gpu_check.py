@@ -14,7 +14,6 @@ import traceback
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import lmcli
@@ -29,18 +28,19 @@ LAST_START_SECONDS = 400
 STAGE_TOLERANCE = 0.05
 
 
-def numbers_in(value):
+def leaves(value):
     if isinstance(value, dict | list):
-        return [
-            number for part in (value.values() if isinstance(value, dict) else value) for number in numbers_in(part)
-        ]
-    return [value] if isinstance(value, int | float) else []
+        return [leaf for part in (value.values() if isinstance(value, dict) else value) for leaf in leaves(part)]
+    return [value]
 
 
-def agreement(found, expected):
-    found, expected = np.array(numbers_in(found), float), np.array(numbers_in(expected), float)
-    error = (np.abs(found - expected) / np.maximum(1, np.abs(expected))).max()
-    assert error < STAGE_TOLERANCE, f"{found} against {expected} on the CPU"
+def agreement(found, expected, tolerance=STAGE_TOLERANCE):
+    """Floats must be close; labels, tokens and offsets must be equal."""
+    error = 0
+    for ours, theirs in zip(leaves(found), leaves(expected), strict=True):
+        distance = abs(ours - theirs) / max(1, abs(theirs)) if isinstance(theirs, float) else float(ours != theirs)
+        assert distance < tolerance, f"{found} against {expected}"
+        error = max(error, distance)
     return f"differs by {error:.1e}"
 
 
@@ -76,8 +76,8 @@ def stage_checks(toy, place):
         return lmcli.evaluate(model=toy[task], **options)["metrics"]["loss"]
 
     def predict(model, task, text, **options):
-        pair = {"text_pair": "So ko ko."} if task == "nsp" else {}
-        return next(lmcli.predict(model=toy[model], task=task, text=text, **pair, **options))["prediction"]
+        extra = {"nsp": {"text_pair": "So ko ko."}, "mlm": {"top": 1}}.get(task, {})
+        return next(lmcli.predict(model=toy[model], task=task, text=text, **extra, **options))["prediction"]
 
     def completions():
         greedy = partial(predict, "clm", "clm", "So ba", temperature=0, max_new_tokens=2)
@@ -96,8 +96,14 @@ def stage_checks(toy, place):
             options = {"tokenizer": toy["tokenizer"], "steps": 12, "out": out, "resume": True, **SMALL, **place}
             assert lmcli.pretrain("clm", toy["corpus"], stop_after=1e-3, **options)["kind"] == "checkpoint"
             loss = lmcli.pretrain("clm", toy["corpus"], **options)["metrics"]["loss"]
-        return agreement(loss, pretrain("clm", layers=1, **place))
+        return agreement(loss, pretrain("clm", layers=1, **place), tolerance=1e-3)
 
+    def gradients():
+        findings = lmcli.doctor(**place)
+        assert findings["ok"], findings
+        return findings["relative_errors"]
+
+    yield "a model's gradients against float64", gradients
     for objective in ("mlm", "clm", "nsp"):
         yield f"pretrain {objective}", against_cpu(partial(pretrain, objective))
     yield "pretrain with dropout", with_dropout
@@ -128,11 +134,10 @@ def timings(hardware):
         return
     from tests.benchmarks import mlm_step
 
-    shape = (
-        ["--size", "base", "--batch", "64", "--length", "512"]
-        if hardware.device.type == "cuda"
-        else ["--size", "tiny", "--batch", "2"]
-    )
+    shape = ["--size", "tiny", "--batch", "2"]
+    if hardware.device.type == "cuda":
+        is_large = torch.cuda.get_device_properties(hardware.device).total_memory > 40e9
+        shape = ["--size", "base", "--batch", "64" if is_large else "8", "--length", "512"]
     yield "MLM step timings", partial(mlm_step.main, device + shape)
 
 

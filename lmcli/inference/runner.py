@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 import safetensors.numpy
@@ -11,7 +12,7 @@ from lmcli import events
 from lmcli.data.packing import fill_batches
 from lmcli.errors import LmcliError
 from lmcli.model.network import Network
-from lmcli.runtime.device import is_out_of_memory
+from lmcli.runtime.device import forget_shapes, is_out_of_memory
 from lmcli.runtime.ranks import Ranks
 from lmcli.tasks.base import S
 
@@ -28,8 +29,10 @@ class Runner:
     network: Network
     ranks: Ranks = field(default_factory=Ranks)
     activity: str | None = None  # shown as progress, if given
+    _batch_numbers: Iterator[int] = field(default_factory=count)
 
     def _read_batch(self, read: Callable[[Network, list[S]], Sequence[np.ndarray]], batch: list[S]) -> list[np.ndarray]:
+        forget_shapes(self.network.device, next(self._batch_numbers))
         try:
             with torch.inference_mode(), self.network.autocast():
                 return list(read(self.network, batch))

@@ -22,12 +22,12 @@ def self_check(
 
     A sound back end stays under `TOLERANCES[dtype]`. PyTorch's generators are left as they were.
     """
-    offsets = np.cumsum([0, 3, 0, 1, 65, 210, 17])
+    # On a GPU, one sequence is long enough to run the kernels' pipelined loops through all their stages.
+    offsets = np.cumsum([0, 3, 0, 1, 65, 700 if device.type == "cuda" else 210, 17])
     rows = np.arange(2, offsets[-1], 7)
     slots, past, new = np.array([0, 80, 240]), np.array([70, 0, 33]), np.array([1, 9, 1])
-    packed = packed_layout(offsets, causal=False, device=device, backend=backend)
     layouts = [
-        packed,
+        packed_layout(offsets, causal=False, device=device, backend=backend),
         packed_layout(offsets, causal=True, device=device, backend=backend),
         packed_layout(offsets, causal=False, window=20, device=device, backend=backend),
         packed_layout(offsets, causal=True, window=40, device=device, backend=backend),
@@ -36,7 +36,7 @@ def self_check(
     ]
     errors = [layout_error(layout, device, dtype, head_size) for layout in layouts]
     if dropout:
-        errors.append(layout_error(packed, device, dtype, head_size, 0.25))
+        errors += [layout_error(layout, device, dtype, head_size, 0.25) for layout in layouts[:2]]
     return max(errors)
 
 
@@ -103,5 +103,6 @@ def recover_kept(q: Tensor, k: Tensor, layout: Layout, dropout: float, seed: Ten
 @contextmanager
 def _same_draws(device: torch.device) -> Iterator[None]:
     """On a GPU, PyTorch's back ends draw from its generator and not from `seed`."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    on_cpu = device.type == "cpu"
+    with torch.random.fork_rng([] if on_cpu else [device], device_type="cuda" if on_cpu else device.type):
         yield

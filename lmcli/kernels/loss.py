@@ -9,6 +9,8 @@ from torch import Tensor
 # Logits alive at once. Small chunks suit a CPU's cache; a GPU needs large ones to stay busy.
 _CHUNK_LOGITS = {"cpu": 1 << 22, "mps": 1 << 25, "cuda": 1 << 28}
 _MIN_CHUNK_ROWS = 256
+# A chunk's share of the weight's gradient is a sum over its rows, which loss scaling cannot keep in range.
+_MOST_FP16_ROWS = 2048
 
 
 def _compute_dtype(hidden: Tensor) -> torch.dtype:
@@ -19,6 +21,8 @@ def _compute_dtype(hidden: Tensor) -> torch.dtype:
 def _logit_chunks(hidden: Tensor, weight: Tensor, bias: Tensor | None) -> Iterator[tuple[slice, Tensor]]:
     """Yield logits [chunk, vocabulary] in at least fp32, for the caller to overwrite."""
     size = max(_MIN_CHUNK_ROWS, _CHUNK_LOGITS[hidden.device.type] // len(weight))
+    if hidden.dtype == torch.float16:
+        size = min(size, _MOST_FP16_ROWS)
     buffer = hidden.new_empty(min(size, len(hidden)), len(weight))
     for start in range(0, len(hidden), size):
         rows = slice(start, start + size)
@@ -74,9 +78,7 @@ def summed_cross_entropy(hidden: Tensor, weight: Tensor, bias: Tensor | None, ta
 
 
 @torch.no_grad()
-def score_targets(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor
-) -> tuple[Tensor, Tensor]:
+def score_targets(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> tuple[Tensor, Tensor]:
     """For each row: the target's log-probability, and whether no token is likelier."""
     dtype = _compute_dtype(hidden)
     log_probs = weight.new_empty(len(hidden))

@@ -80,4 +80,5 @@ def _attend_band(
 def _repeat_heads(block: Tensor, heads: int) -> Tensor:
     if block.shape[1] == heads:
         return block
-    return block.unsqueeze(2).expand(-1, -1, heads // block.shape[1], -1, -1).flatten(1, 2)
+    # A real copy: given heads of stride 0 and a mask, CUDA's memory-efficient kernel can read the wrong mask row.
+    return block.repeat_interleave(heads // block.shape[1], dim=1)

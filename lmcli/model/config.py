@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from lmcli.errors import InputError
 
 # "pooler" alone is BERT's stored pooler with nothing above it; "span" is extractive QA's start and end.
@@ -23,9 +25,7 @@ class ModelConfig:
     max_length: int  # usable positions
 
     causal: bool = False
-    windows: tuple[
-        int | None, ...
-    ] = ()  # for each layer, how far a token sees to either side; () is no limit
+    windows: tuple[int | None, ...] = ()  # for each layer, how far a token sees to either side; () is no limit
     rotary_bases: tuple[float, ...] = ()  # for each layer; () means learned positions
     position_offset: int = 0  # RoBERTa's table starts after its pad id
     segment_count: int = 0
@@ -73,9 +73,7 @@ class ModelConfig:
             if not isinstance(value, int) or value < 1:
                 raise InputError(f"a model's {name} must be a whole number above 0, not {value!r}.")
         if self.attention_heads % self.key_value_heads:
-            raise InputError(
-                f"{self.attention_heads} heads cannot share {self.key_value_heads} key/value heads."
-            )
+            raise InputError(f"{self.attention_heads} heads cannot share {self.key_value_heads} key/value heads.")
         if self.rotary_bases and self.head_size % 2:
             raise InputError(f"rotary positions need an even head size, not {self.head_size}.")
         for name in ("dropout", "attention_dropout", "classifier_dropout"):
@@ -84,6 +82,12 @@ class ModelConfig:
 
     def window(self, layer: int) -> int | None:
         return self.windows[layer] if self.windows else None
+
+    def pooled_rows(self, length: int) -> np.ndarray:
+        """The rows of a sequence that a sequence head reads."""
+        if self.pooling == "mean":
+            return np.arange(length)
+        return np.array([0 if self.pooling == "first" else length - 1])
 
     @property
     def has_pooler(self) -> bool:

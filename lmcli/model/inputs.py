@@ -9,20 +9,14 @@ from torch import Tensor
 
 from lmcli.data.packing import Packed
 from lmcli.kernels.layout import Layout, cache_layout, packed_layout
+from lmcli.kernels.transfer import to_device
 from lmcli.model.config import ModelConfig
-
-
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(np.ascontiguousarray(array))
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 class KeyValueCache:
     """Keys and values of past tokens, in one slot of `capacity` tokens for each sequence."""
 
-    def __init__(
-        self, config: ModelConfig, slots: int, capacity: int, device: torch.device, dtype: torch.dtype
-    ):
+    def __init__(self, config: ModelConfig, slots: int, capacity: int, device: torch.device, dtype: torch.dtype):
         shape = (config.layers, 2, slots * capacity, config.key_value_heads, config.head_size)
         self.entries = torch.zeros(shape, device=device, dtype=dtype)
         self.capacity = capacity

@@ -10,8 +10,9 @@ from torch.nn import functional
 from lmcli.data.packing import Packed
 from lmcli.kernels.dropout import dropout
 from lmcli.kernels.loss import score_targets, summed_cross_entropy
+from lmcli.kernels.transfer import to_device
 from lmcli.model.config import Head, ModelConfig
-from lmcli.model.inputs import KeyValueCache, prepare_inputs, to_device
+from lmcli.model.inputs import KeyValueCache, prepare_inputs
 from lmcli.model.layers import ACTIVATIONS, Linear, make_norm
 from lmcli.model.transformer import Transformer
 
@@ -43,9 +44,7 @@ class Network(nn.Module):
             self.pooler = Linear(width, width)
         if "lm" in heads and not config.tied:
             self.lm_output = Linear(width, config.vocab_size, bias=False)
-        self.lm_bias = (
-            nn.Parameter(torch.zeros(config.vocab_size)) if "lm" in heads and config.lm_bias else None
-        )
+        self.lm_bias = nn.Parameter(torch.zeros(config.vocab_size)) if "lm" in heads and config.lm_bias else None
         if "nsp" in heads:
             self.nsp = Linear(width, 2)
         if "sequence" in heads:
@@ -75,12 +74,8 @@ class Network(nn.Module):
     def tensor(self, array: np.ndarray) -> Tensor:
         return to_device(array, self.device)
 
-    def forward(
-        self, packed: Packed, past: KeyValueCache | None = None, slots: np.ndarray | None = None
-    ) -> Tensor:
-        return self.transformer(
-            prepare_inputs(packed, self.config, self.device, self.attention_backend, past, slots)
-        )
+    def forward(self, packed: Packed, past: KeyValueCache | None = None, slots: np.ndarray | None = None) -> Tensor:
+        return self.transformer(prepare_inputs(packed, self.config, self.device, self.attention_backend, past, slots))
 
     def _features(self, hidden: Tensor, head: Head) -> Tensor:
         if head in self.config.transform_before:
@@ -112,12 +107,6 @@ class Network(nn.Module):
     def token_logits(self, hidden: Tensor) -> Tensor:
         head: Head = "span" if "span" in self.config.heads else "token"
         return self.classifier(self._features(hidden, head)).float()
-
-    def pooled_rows(self, length: int) -> np.ndarray:
-        """The rows of a sequence that `sequence_logits` needs."""
-        if self.config.pooling == "mean":
-            return np.arange(length)
-        return np.array([0 if self.config.pooling == "first" else length - 1])
 
     def mean_of_rows(self, hidden: Tensor, packed: Packed) -> Tensor:
         """[sequences, width]. A product, because `index_add` on a GPU adds in no fixed order."""

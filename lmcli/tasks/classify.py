@@ -30,8 +30,7 @@ class Classification(SupervisedTask):
         ids, segments = self.cut_to_fit(first, second)
         if not len(ids):  # a decoder's template adds nothing to a text that has no token
             ids, segments = self.tokenizer.wrap([self.tokenizer.separator_id])
-        rows = {"first": [0], "last": [len(ids) - 1], "mean": range(len(ids))}[self.config.pooling]
-        return Example(ids, np.array(rows), segments)
+        return Example(ids, self.config.pooled_rows(len(ids)), segments)
 
     def _encode(self, records: Sequence[Record]) -> list[Example]:
         firsts = self.tokenizer.encode_ids(texts_of(records))

@@ -80,6 +80,8 @@ def main(arguments: Sequence[str] | None = ()) -> None:
         print(f"{name:26}" + "".join(f"{cell:>13}" for cell in cells), flush=True)
     for column, failure in failures.items():
         print(f"{column} failed: {failure}")
+    if failures.keys() - {"cudnn"}:  # cuDNN is only a peer, and does not take every case
+        raise RuntimeError(f"back ends failed: {', '.join(failures)}")
 
 
 if __name__ == "__main__":

@@ -108,7 +108,7 @@ def ragged_batch(config, lengths=(7, 1, MAX_LENGTH, 12)):
 @torch.no_grad()
 def our_logits(network, head, batch):
     """[sequences, outputs] for the heads that pool, else [tokens, outputs]; hidden states for no head."""
-    rows = network.pooled_rows if head in ("sequence", "nsp") else np.arange
+    rows = network.config.pooled_rows if head in ("sequence", "nsp") else np.arange
     packed = pack([TokenSequence(ids, rows(len(ids)), segments) for ids, segments in batch])
     hidden = network(packed)
     if head == "sequence":
