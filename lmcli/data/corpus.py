@@ -151,9 +151,7 @@ def _record_pieces(file: CorpusFile, options: CorpusOptions) -> Iterator[Piece]:
         else:
             blank_count += 1
     if blank_count == record_count:
-        raise InputError(
-            "has no record with text. Name the field that holds it with --text-column.", file.path
-        )
+        raise InputError("has no record with text. Name the field that holds it with --text-column.", file.path)
     if blank_count:
         events.warn(f"{file.path}: skipped {blank_count:,} of {record_count:,} records, which have no text.")
 
@@ -188,9 +186,7 @@ def _keep(pipe: BinaryIO, cache: Path) -> Path:
         finally:
             aside.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(
-            f"cannot be written: {error.strerror}. Choose another --cache-dir.", cache
-        ) from error
+        raise InputError(f"cannot be written: {error.strerror}. Choose another --cache-dir.", cache) from error
 
 
 def _folder_files(folder: Path, cache: Path) -> list[Path]:
@@ -212,9 +208,7 @@ def _refuse_unreadable(error: OSError) -> None:
     raise InputError(f"cannot be read: {error.strerror}.", error.filename) from error
 
 
-def _examine_folder(
-    folder: Path, members: list[Path], options: CorpusOptions, is_among_many: bool
-) -> list[CorpusFile]:
+def _examine_folder(folder: Path, members: list[Path], options: CorpusOptions, is_among_many: bool) -> list[CorpusFile]:
     files, refused = [], []
     for path in members:
         try:
@@ -227,9 +221,7 @@ def _examine_folder(
     if not files:
         raise refused[0] if refused else InputError("holds no files. Name a folder of text files.", folder)
     if refused:
-        events.warn(
-            f"Skipped {len(refused):,} of {len(members):,} files in {folder}. The first: {refused[0]}"
-        )
+        events.warn(f"Skipped {len(refused):,} of {len(members):,} files in {folder}. The first: {refused[0]}")
     return files
 
 
@@ -238,9 +230,7 @@ def _examine(path: Path, options: CorpusOptions, is_among_many: bool) -> CorpusF
     refuse_unread(path, reading)
     with events.listening(lambda _: None):  # what the readers find is said when the file is read in full
         head = _head(path, options.encoding)
-        line_count = (
-            SAMPLE_SIZE if max(map(len, head)) <= _LONGEST_SAMPLED_LINE or options.text_columns else 1
-        )
+        line_count = SAMPLE_SIZE if max(map(len, head)) <= _LONGEST_SAMPLED_LINE or options.text_columns else 1
         input_format = choose_format(path, Source(path, options.encoding, line_count), None, reading)
     if input_format != "text":
         return CorpusFile(path, file_hash(path), _RECORD_RULE, input_format)

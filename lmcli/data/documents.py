@@ -20,9 +20,7 @@ _HEADING = re.compile(r"\s*= [^=\s].* =\s*$")
 _MOST_LINES_IN_BLOCK = 200
 # Tokenizers split here anyway, so a cut changes no id. The best kind comes first: the end of a word
 # before a space or another blank, and, for scripts without spaces, before punctuation.
-_SAFE_CUTS = [
-    re.compile(pattern) for pattern in (r"\S(?= )", r"\S(?=[\n\t])", r"[^\W_](?=[，。、！？,.;:!?])")
-]
+_SAFE_CUTS = [re.compile(pattern) for pattern in (r"\S(?= )", r"\S(?=[\n\t])", r"[^\W_](?=[，。、！？,.;:!?])")]
 
 
 def check_rule(rule: str) -> None:

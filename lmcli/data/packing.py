@@ -44,9 +44,7 @@ def _offsets(lengths: list[int]) -> np.ndarray:
 
 def pack(sequences: Sequence[TokenSequence]) -> Packed:
     offsets = _offsets([len(sequence) for sequence in sequences])
-    segments = [
-        np.zeros(len(item), np.int64) if item.segments is None else item.segments for item in sequences
-    ]
+    segments = [np.zeros(len(item), np.int64) if item.segments is None else item.segments for item in sequences]
     rows = [sequence.rows + start for sequence, start in zip(sequences, offsets, strict=False)]
     return Packed(
         ids=np.concatenate([sequence.ids for sequence in sequences]).astype(np.int64, copy=False),

@@ -37,9 +37,7 @@ def encode_corpus(corpus: Corpus, tokenizer: Tokenizer, folder: Path, sentences:
     if not writer.listing:
         raise InputError("holds no text that this tokenizer keeps. Check the corpus.", corpus.sources[0])
     if marker.dropped_count:
-        events.warn(
-            f"Skipped {counted(marker.dropped_count, 'document')} of which the tokenizer keeps nothing."
-        )
+        events.warn(f"Skipped {counted(marker.dropped_count, 'document')} of which the tokenizer keeps nothing.")
     tokens, documents = (sum(entry[key] for entry in writer.listing) for key in ("tokens", "documents"))
     return {
         "tokens": tokens,

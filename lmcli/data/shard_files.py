@@ -84,9 +84,7 @@ class ShardFiles:
                 raise ValueError("not the size that lmcli.json gives")
         except (OSError, ValueError, KeyError, TypeError) as error:
             cause = getattr(error, "strerror", None) or "damaged or cut short"
-            raise InputError(
-                f"this shard cannot be read: {cause}. Tokenize the corpus again.", path
-            ) from error
+            raise InputError(f"this shard cannot be read: {cause}. Tokenize the corpus again.", path) from error
         return shard
 
     def slices(self, start: int, end: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

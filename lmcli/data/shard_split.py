@@ -37,9 +37,7 @@ def split_streams(files: ShardFiles) -> tuple[TokenStream, TokenStream | None]:
         return _hold_out(files, _joined(_with_hashes(files, hashes)))
     long_documents = _joined(_where(rows, rows.ends - rows.starts > 2 * wanted) for rows in _tables(files))
     if len(long_documents.hashes):
-        return _hold_out_tail(
-            files, _joined(_with_hashes(files, long_documents.hashes[-1:].tolist())), wanted
-        )
+        return _hold_out_tail(files, _joined(_with_hashes(files, long_documents.hashes[-1:].tolist())), wanted)
     events.warn("The corpus repeats a few documents many times, so the held-out text is also trained on.")
     last = (_where(rows, rows.ends > files.token_count - wanted) for rows in _tables(files))
     return _hold_out(files, _joined(last))
@@ -96,9 +94,7 @@ def _hold_out(files: ShardFiles, documents: _Documents) -> tuple[TokenStream, To
     size = documents.sizes.sum(0)
     rest = np.sum([shard.sizes.sum(0) for _, shard in files], axis=0) - size
     return (
-        TokenStream(
-            files, _others(files, ranges), files.document_count - len(ranges), TextSize(*rest.tolist())
-        ),
+        TokenStream(files, _others(files, ranges), files.document_count - len(ranges), TextSize(*rest.tolist())),
         TokenStream(files, ranges, len(ranges), TextSize(*size.tolist())),
     )
 

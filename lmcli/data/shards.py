@@ -128,9 +128,7 @@ def _write_to_cache(corpus: Corpus, tokenizer: Tokenizer, folder: Path, sentence
 def _open_folder(folder: Path, tokenizer: Tokenizer, sentences: bool) -> Shards:
     manifest = read_finished_manifest(folder)
     if manifest is None or manifest.kind != "shards":
-        raise InputError(
-            "holds no token shards. Name a corpus, or a folder from `lmcli tokenize -o`.", folder
-        )
+        raise InputError("holds no token shards. Name a corpus, or a folder from `lmcli tokenize -o`.", folder)
     settings, result = manifest.settings, manifest.result
     try:
         # Another version of `tokenizers` may serialise the same tokenizer differently, so ask the copy too.

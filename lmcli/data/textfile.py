@@ -139,11 +139,7 @@ def _wide_encoding(head: bytes) -> str | None:
     # Unmarked UTF-16 of mostly Latin text has a zero in every other byte.
     even, odd = head[0:512:2], head[1:512:2]
     for name, high, low in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
-        if (
-            len(high) > 1
-            and high.count(0) > 0.6 * len(high)
-            and not re.search(rb"[\x00-\x08].*[\x00-\x08]", low)
-        ):
+        if len(high) > 1 and high.count(0) > 0.6 * len(high) and not re.search(rb"[\x00-\x08].*[\x00-\x08]", low):
             return name
     return None
 
@@ -154,19 +150,13 @@ def _decoded_lines(head: bytes, chunks: Iterator[bytes], encoding: str | None, s
     try:
         "\n".encode(encoding or "utf-8")
     except (LookupError, ValueError):
-        raise InputError(
-            f"'{encoding}' is no text encoding. Give --encoding a name such as cp1252."
-        ) from None
-    decoder = codecs.getincrementaldecoder(encoding or "utf-8")(
-        "lmcli-mark" if encoding else "surrogateescape"
-    )
+        raise InputError(f"'{encoding}' is no text encoding. Give --encoding a name such as cp1252.") from None
+    decoder = codecs.getincrementaldecoder(encoding or "utf-8")("lmcli-mark" if encoding else "surrogateescape")
     fallback = _WesternFallback(source)
     try:
         for number, line in enumerate(_split_lines(_decode(chunks, decoder), source), 1):
             if "\0" in line:
-                raise InputError(
-                    "holds binary data, not text. If it is text, name its --encoding.", source, number
-                )
+                raise InputError("holds binary data, not text. If it is text, name its --encoding.", source, number)
             if line.isascii():
                 yield line
                 continue

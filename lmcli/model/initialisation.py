@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lmcli.model.circuits import add_circuits, has_room_for_circuits
 from lmcli.model.config import ModelConfig
 from lmcli.model.network import Network
 
@@ -30,6 +31,8 @@ def new_network(config: ModelConfig, style: Style, seed: int) -> Network:
     generator = torch.Generator().manual_seed(seed)
     for name, weight in network.named_parameters():
         _draw(name, weight, config, style, generator)
+    if style == "fast" and has_room_for_circuits(config):
+        add_circuits(network, generator)
     return network
 
 

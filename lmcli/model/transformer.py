@@ -116,10 +116,7 @@ class Transformer(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         """Hidden states [rows, width]. The last block works on those rows alone, keys and values aside."""
         config = self.config
-        rotaries = {
-            base: rotary_factors(inputs.positions, config.head_size, base)
-            for base in set(config.rotary_bases)
-        }
+        rotaries = {base: rotary_factors(inputs.positions, config.head_size, base) for base in set(config.rotary_bases)}
         x = self.embeddings(inputs)
         for layer, block in enumerate(self.blocks):
             rotary = rotaries[config.rotary_bases[layer]] if rotaries else None

@@ -103,12 +103,8 @@ _FRAMES = entries("""
     PER called to say that the flight to LOC was full
 """)
 _FILLERS = {
-    "JOB": entries(
-        "designer | lawyer | researcher | manager | nurse | driver | scientist | teacher | chemist"
-    ),
-    "THING": entries(
-        "sales | research | safety | travel | design | marketing | security | training | health"
-    ),
+    "JOB": entries("designer | lawyer | researcher | manager | nurse | driver | scientist | teacher | chemist"),
+    "THING": entries("sales | research | safety | travel | design | marketing | security | training | health"),
 }
 _OPENINGS = entries("on Monday , | last year , | in March , | yesterday | earlier this week , | meanwhile ,")
 _ENDINGS = entries("on Friday | last week | in October | this morning | two years ago | on Tuesday | today")

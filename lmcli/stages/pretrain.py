@@ -37,7 +37,7 @@ _SHAPE_OPTIONS = ("size", "arch", "layers", "width", "heads")
 _PUBLISHED_POSITIONS = 512
 # Evaluations before the last look at about this many batches, so that they cost little of the run.
 _BATCHES_PER_GLANCE = 8
-_WATCHED_METRICS = ("loss", "mask_loss", "nsp_accuracy")
+_WATCHED_METRICS = ("loss", "mask_loss", "nsp_loss", "nsp_accuracy")
 
 
 def pretrain(objective: Objective, corpus: Sequence[str | Path] | str | Path = (), **options: Any) -> dict[str, Any]:
@@ -129,7 +129,9 @@ class _Pretraining(TrainingRun):
         options = self.options
         if self.source is None:
             shape = self._shape(size)
-            recipe = pretraining_recipe(options.recipe, self.task == "clm", shape["width"], options.optimizer)
+            recipe = pretraining_recipe(
+                options.recipe, self.task == "clm", shape["width"], self.arch, options.optimizer
+            )
             length = options.max_length or recipe.max_length
             dropout = recipe.dropout if options.dropout is None else options.dropout
             draft = {"shape": shape, "max_length": length, "context": length, "dropout": dropout}

@@ -19,9 +19,7 @@ def sample(folder: str | Path = ".", *, overwrite: bool = False) -> dict[str, An
             path.parent.mkdir(parents=True, exist_ok=True)
             write_bytes(path, contents[path])
     except OSError as error:
-        raise InputError(
-            f"cannot be written: {error.strerror}. Name another folder.", error.filename
-        ) from error
+        raise InputError(f"cannot be written: {error.strerror}. Name another folder.", error.filename) from error
     return {"kind": "sample", "path": str(folder), "files": list(files)}
 
 
@@ -35,7 +33,5 @@ def _needs_writing(path: Path, content: bytes, overwrite: bool) -> bool:
     if path.stat().st_size == len(content) and path.read_bytes() == content:
         return False
     if not overwrite:
-        raise InputError(
-            "exists and differs from the sample's. Name another folder, or pass --overwrite.", path
-        )
+        raise InputError("exists and differs from the sample's. Name another folder, or pass --overwrite.", path)
     return True

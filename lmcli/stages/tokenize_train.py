@@ -52,15 +52,12 @@ def tokenize_train(
         "seed": seed,
     }
     with Output(out, "tokenizer", Manifest("tokenizer", settings, opened.hashes), overwrite) as output:
-        tokenizer = train_tokenizer(
-            sample.texts, vocab, kind, lowercase=lowercase, strip_accents=strip_accents
-        )
+        tokenizer = train_tokenizer(sample.texts, vocab, kind, lowercase=lowercase, strip_accents=strip_accents)
         if tokenizer.vocab_size == len(tokenizer.special_ids):
             raise InputError("holds no text that a tokenizer keeps. Check the corpus.", opened.sources[0])
         if tokenizer.vocab_size < vocab:
             events.warn(
-                f"The corpus is too small to fill a vocabulary of {vocab:,}: "
-                f"it has {tokenizer.vocab_size:,} tokens."
+                f"The corpus is too small to fill a vocabulary of {vocab:,}: it has {tokenizer.vocab_size:,} tokens."
             )
         fit = _measure_fit(tokenizer, sample.texts(activity=None))
         report_unknown_rate(fit["unknown_rate"])

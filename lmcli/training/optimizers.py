@@ -5,25 +5,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lmcli.errors import LmcliError
 from lmcli.model.network import Network
 from lmcli.training.muon import Muon
 from lmcli.training.plan import TrainingPlan
+
+_HIDDEN = ("transformer.blocks.", "transform.", "pooler.")
+_CLASSIFIERS = ("nsp.", "classifier.")
+# Adam moves all of a classifier's weights the same way at once, and at Muon's rates that swings its logits.
+_CLASSIFIER_LR_SCALE = 0.2
+_LEAST_LOSS_SCALE = 2**-14
 
 
 class Optimizers:
     def __init__(self, network: Network, plan: TrainingPlan):
         self.parameters = dict(network.named_parameters())
         self.clip_norm = plan.clip_norm
-        hidden, matrices, vectors = [], [], []
+        hidden, outputs, matrices, vectors = [], [], [], []
         for name, parameter in self.parameters.items():
             if parameter.dim() == 1:
                 vectors.append(parameter)
-            elif plan.optimizer == "muon" and name.startswith("transformer.blocks."):
+            elif plan.optimizer == "muon" and name.startswith(_HIDDEN):
                 hidden.append(parameter)
+            elif plan.optimizer == "muon" and name.startswith(_CLASSIFIERS):
+                outputs.append(parameter)
             else:
                 matrices.append(parameter)
         groups: list[dict[str, Any]] = [
             {"params": matrices, "weight_decay": plan.weight_decay},
+            {"params": outputs, "weight_decay": plan.weight_decay, "lr_scale": _CLASSIFIER_LR_SCALE},
             {"params": vectors, "weight_decay": 0.0},  # norms and biases
         ]
         self.members: list[torch.optim.Optimizer] = [
@@ -37,13 +47,17 @@ class Optimizers:
         for optimizer in self.members:
             self.scaler.unscale_(optimizer)
             for group in optimizer.param_groups:
-                group["lr"] = lr
+                group["lr"] = lr * group.get("lr_scale", 1)
         # If fp16 overflowed anywhere, the norm is not finite, and clipping spoils every gradient.
         norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.clip_norm)
         if not self.scaler.is_enabled() or norm.isfinite():
             for optimizer in self.members:
                 optimizer.step()
         self.scaler.update()
+        if self.scaler.get_scale() < _LEAST_LOSS_SCALE:
+            raise LmcliError(
+                "the gradients overflow in fp16 at every loss scale. Use --precision fp32, or a lower --lr."
+            )
 
     def state_tensors(self) -> dict[str, Tensor]:
         """Named `parameter/entry`, so that they do not depend on how parameters are grouped."""

@@ -40,18 +40,19 @@ def _step_shape(width: int, full_batch: int) -> dict[str, int]:
     return {"batch": 32, "max_length": 256} if width >= 512 else {"batch": 16, "max_length": 128}
 
 
-def pretraining_recipe(recipe: str, causal: bool, width: int, optimizer: str | None) -> Recipe:
+def pretraining_recipe(recipe: str, causal: bool, width: int, arch: str, optimizer: str | None) -> Recipe:
     shape = _step_shape(width, 64 if causal else 256)
     batch, max_length = shape["batch"], shape["max_length"]
     if recipe == "paper" and causal:
         return Recipe(batch=batch, max_length=max_length, lr=2.5e-4, decay="cosine", most_warmup_steps=2000)
     if recipe == "paper":
         return Recipe(batch=batch, max_length=max_length, lr=1e-4, epsilon=1e-6)
+    post_norm_share = 0.5 if arch in ("bert", "gpt1") else 1.0
     return Recipe(
         batch=batch,
         max_length=max_length,
         optimizer="muon",
-        lr=(1e-3 if optimizer == "adamw" else 3e-3) * (256 / width) ** 0.5,
+        lr=(1e-3 if optimizer == "adamw" else 3e-3) * (256 / width) ** 0.5 * post_norm_share,
         decay="late",
         warmup_share=0.03,
         most_warmup_steps=1000,

@@ -30,7 +30,7 @@ def test_a_timed_schedule_follows_the_clock():
 
 
 def test_the_paper_recipes_are_the_papers():
-    bert, gpt = (pretraining_recipe("paper", causal, 768, None) for causal in (False, True))
+    bert, gpt = (pretraining_recipe("paper", causal, 768, "bert", None) for causal in (False, True))
     assert (bert.lr, bert.epsilon, bert.decay, bert.batch, bert.mask_rate) == (1e-4, 1e-6, "linear", 256, 0.15)
     assert (gpt.lr, gpt.decay, gpt.batch, gpt.max_length) == (2.5e-4, "cosine", 64, 512)
     assert (bert.warmup(1_000_000), gpt.warmup(1_000_000), gpt.warmup(100)) == (10_000, 2_000, 0.1)

@@ -84,9 +84,7 @@ def _to_records(rows: Iterable[Row], source: Source, convert: Callable[[Row], Re
                 raise row.error
             yield convert(row)
         except InputError as error:
-            yield Record(
-                row.fields, source.name, row.line, error=InputError(error.cause, source.name, row.line)
-            )
+            yield Record(row.fields, source.name, row.line, error=InputError(error.cause, source.name, row.line))
 
 
 def _without_errors(records: Iterable[Record]) -> list[Record]:
@@ -117,31 +115,19 @@ def _text_record(row: Row, source: Source, columns: Columns, is_table: bool) -> 
 
 def _read_texts(source: Source, input_format: str, options: ReadOptions) -> list[Record]:
     if input_format == "conll":
-        raise InputError(
-            "holds tagged words, not labelled texts. Use 'finetune ner', or name an --input-format."
-        )
+        raise InputError("holds tagged words, not labelled texts. Use 'finetune ner', or name an --input-format.")
     if input_format == "text":
-        raise NoLabelsError(
-            "plain text has no labels. Give a CSV, TSV or JSONL file with a label for each text."
-        )
+        raise NoLabelsError("plain text has no labels. Give a CSV, TSV or JSONL file with a label for each text.")
     names, rows = _all_rows(source, input_format, options)
     if len(names) == 1:
-        raise NoLabelsError(
-            "has one column, so no labels. Give a CSV, TSV or JSONL file with text and label."
-        )
-    if (
-        not names
-        and tokens_of(rows[0], options) is not None
-        and not find_column("text", list(rows[0].fields))
-    ):
+        raise NoLabelsError("has one column, so no labels. Give a CSV, TSV or JSONL file with text and label.")
+    if not names and tokens_of(rows[0], options) is not None and not find_column("text", list(rows[0].fields)):
         raise InputError("holds tagged words, not labelled texts. Use 'finetune ner'.")
     # Rows from all over the file, since many files are sorted by label.
     sample = rows[:: len(rows) // SAMPLE_SIZE + 1]
     columns = choose_columns(names, sample, options, needs_label=True, needs_pair=False)
     source.findings.append(str(columns))
-    return _without_errors(
-        _to_records(rows, source, lambda row: _text_record(row, source, columns, bool(names)))
-    )
+    return _without_errors(_to_records(rows, source, lambda row: _text_record(row, source, columns, bool(names))))
 
 
 def _read_tagged(source: Source, input_format: str, options: ReadOptions) -> list[Record]:

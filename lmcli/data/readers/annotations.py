@@ -61,9 +61,7 @@ def tagged_record(row: Row, source: str, options: ReadOptions, needs_tags: bool 
         elif isinstance(text, str):
             record.text, record.tokens = text, None
             record.entities = None if spans is None else _entities(spans, text)
-        elif text is not None or not any(
-            name_key(name) in (*TEXT_NAMES, *_TOKEN_NAMES) for name in row.fields
-        ):
+        elif text is not None or not any(name_key(name) in (*TEXT_NAMES, *_TOKEN_NAMES) for name in row.fields):
             raise InputError("the record has neither 'tokens' nor 'text'. Name the field with --text-column.")
     except InputError:
         if needs_tags:
@@ -83,9 +81,7 @@ def _checked(tags: list[str], count: int) -> list[str]:
 def _entities(items: Any, text: str) -> list[Span]:
     if not isinstance(items, list):
         raise InputError("the entities are not a list. For one label a text, use 'finetune classify'.")
-    spans = sorted(
-        {_entity(item, text) for item in items}, key=lambda span: (span.start, span.end, span.type)
-    )
+    spans = sorted({_entity(item, text) for item in items}, key=lambda span: (span.start, span.end, span.type))
     for first, second in pairwise(spans):
         if second.start < first.end:
             raise InputError(
@@ -107,9 +103,7 @@ def _entity(item: Any, text: str) -> Span:
         raise InputError('an entity must look like {"start": 0, "end": 4, "type": "PER"} or [0, 4, "PER"].')
     covered = text[start:end]
     if not 0 <= start < end <= len(text) or not covered.strip():
-        raise InputError(
-            f"the entity from {start} to {end} covers no word of a text of {len(text)} characters."
-        )
+        raise InputError(f"the entity from {start} to {end} covers no word of a text of {len(text)} characters.")
     if isinstance(quoted, str) and quoted.strip() != covered.strip():
         raise InputError(
             f"the entity from {start} to {end} covers '{covered}', not '{quoted}'. "

@@ -61,9 +61,7 @@ def find_column(asked: str, names: Sequence[str]) -> str | None:
 
 
 def no_such_column(asked: str, flag: str, names: Sequence[str]) -> str:
-    return (
-        f"there is no column '{asked}'. Give {flag} one of {listed(names)}, or a number up to {len(names)}."
-    )
+    return f"there is no column '{asked}'. Give {flag} one of {listed(names)}, or a number up to {len(names)}."
 
 
 def field(fields: dict[str, Any], name: str) -> Any:
@@ -220,9 +218,7 @@ def _find_label(sample: _Sample, free: list[str]) -> str:
     if len(candidates) == 1:
         return candidates[0]
     if candidates:
-        raise NoLabelsError(
-            f"the label could be in any of {listed(candidates)}. Name it with --label-column."
-        )
+        raise NoLabelsError(f"the label could be in any of {listed(candidates)}. Name it with --label-column.")
     raise NoLabelsError(
         f"no column looks like labels among {listed(sample.names)}. Add one, or name it with --label-column."
     )

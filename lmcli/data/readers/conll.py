@@ -96,9 +96,7 @@ def _find_layout(lines: Sequence[str], options: ReadOptions) -> _Layout:
     if tag is None:
         tag = _find_tag_column(columns, word) if width > 1 else None
     elif not _holds_tags(columns[tag]) or tag == word or width == 1:
-        raise InputError(
-            f"column {tag + 1} does not hold tags such as O and B-PER. Name another --label-column."
-        )
+        raise InputError(f"column {tag + 1} does not hold tags such as O and B-PER. Name another --label-column.")
     if tag is None and width == 10 and columns[0][0] == "1":
         raise InputError("is CoNLL-U, which lmcli does not read. Give a file with a column of entity tags.")
     if word is None:
@@ -139,9 +137,7 @@ def _first_sentence(source: Source) -> list[str]:
 
 
 def read_conll(source: Source, options: ReadOptions, needs_tags: bool) -> Iterator[Record]:
-    sample = (
-        _first_sentence(source) if source.is_live else [line for _, line in source.peek(source.sample_size)]
-    )
+    sample = _first_sentence(source) if source.is_live else [line for _, line in source.peek(source.sample_size)]
     layout = _find_layout(sample, options)
     if needs_tags and layout.tag is None:
         raise NoLabelsError(NO_TAGS)

@@ -116,6 +116,4 @@ def read_json_document(source: Source) -> Iterator[Row]:
             number += text.count("\n", position, end)
             position = end
     if in_array:
-        raise InputError(
-            "the JSON array never closes, so the file is cut short. Export it again.", source.name
-        )
+        raise InputError("the JSON array never closes, so the file is cut short. Export it again.", source.name)

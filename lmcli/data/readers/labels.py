@@ -68,6 +68,4 @@ def unify_spellings(records: Sequence[Record]) -> None:
         if record.entities:
             record.entities = [Span(respelled.get(kind, kind), *ends) for kind, *ends in record.entities]
     shown = ", ".join(f"'{name}' as '{spelling}'" for name, spelling in list(respelled.items())[:4])
-    events.note(
-        f"Labels that differ only in spelling are one: read {shown}{' and more' * (len(respelled) > 4)}."
-    )
+    events.note(f"Labels that differ only in spelling are one: read {shown}{' and more' * (len(respelled) > 4)}.")

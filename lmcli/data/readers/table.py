@@ -218,9 +218,7 @@ class Table:
         if parsed:
             return parsed[0]
         # Typed by hand, as in: "Great" film,1
-        return (
-            cells if len(cells) == self._width and all(cell.count('"') % 2 == 0 for cell in cells) else None
-        )
+        return cells if len(cells) == self._width and all(cell.count('"') % 2 == 0 for cell in cells) else None
 
     def _quotes_are_marks(self, line: str) -> bool:
         if self._is_quoted is None:
