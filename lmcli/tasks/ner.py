@@ -83,9 +83,9 @@ class EntityRecognition(SupervisedTask):
         packed = pack(examples)
         return by_sequence(network.token_logits(network(packed)).log_softmax(dim=-1), packed)
 
-    def _decode(self, log_probs: np.ndarray) -> tuple[np.ndarray, list[Span]]:
+    def _decode(self, log_probs: np.ndarray) -> list[Span]:
         path = self._grammar.decode(log_probs) if self.decode == "viterbi" else log_probs.argmax(axis=1)
-        return path, spans_from_tags([self.labels[index] for index in path])
+        return spans_from_tags([self.labels[index] for index in path])
 
     def _in_model_terms(self, records: Sequence[Record], known_to: str) -> tuple[list[list[str]], list[list[Span]]]:
         """Words and spans, with the types spelled as the model spells them."""
@@ -130,7 +130,7 @@ class EntityRecognition(SupervisedTask):
             predicted: list[list[Span]] = []
             loss, tag_count = 0.0, 0
             for spans, log_probs in zip(actual, run_grouped(run, self._read, groups), strict=True):
-                predicted.append([] if log_probs is None else self._decode(log_probs)[1])
+                predicted.append([] if log_probs is None else self._decode(log_probs))
                 if log_probs is not None:
                     tags = self._tag_indices(spans, len(log_probs))
                     loss -= float(log_probs[tags >= 0, tags[tags >= 0]].sum())
@@ -142,12 +142,11 @@ class EntityRecognition(SupervisedTask):
         return score
 
     def _entities(self, text: str, offsets: list[tuple[int, int]], log_probs: np.ndarray) -> list[Prediction]:
-        path, spans = self._decode(log_probs)
-        confidences = np.exp(log_probs[np.arange(len(path)), path])
+        spans = self._decode(log_probs)
+        scores = map(rounded, self._grammar.span_probabilities(log_probs, spans))
         entities = []
-        for kind, first, after in spans:
+        for (kind, first, after), score in zip(spans, scores, strict=True):
             start, end = offsets[first][0], offsets[after - 1][1]
-            score = rounded(confidences[first:after].min())  # an entity is as sure as its least sure word
             entities.append({"text": text[start:end], "type": kind, "start": start, "end": end, "score": score})
         return entities
 

@@ -107,7 +107,7 @@ def test_half_the_pairs_are_next_the_rest_from_other_documents_and_length_gives_
     text = "\n\n".join(" ".join(f"The {name} has {number}." for number in range(10, 40)) for name in names)
     task, stream = prepare("nsp", text, max_length=48, vocab=400)
     lengths = {True: [], False: []}
-    for example in (example for epoch in range(12) for example in one_pass(task, stream, epoch)):
+    for example in (example for epoch in range(60) for example in one_pass(task, stream, epoch)):
         ids = uncorrupted(example)
         first = task.tokenizer.decode(ids[example.segments == 0][1:-1])
         second = task.tokenizer.decode(ids[example.segments == 1][:-1])

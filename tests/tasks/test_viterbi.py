@@ -1,9 +1,11 @@
 import re
+from collections import Counter
 from itertools import product
 
 import numpy as np
 import pytest
 
+from lmcli.data.tags import spans_from_tags
 from lmcli.tasks.viterbi import TagGrammar
 
 SCHEMES = {
@@ -16,7 +18,7 @@ SCHEMES = {
 
 @pytest.mark.parametrize(("labels", "grammar"), SCHEMES.items())
 @pytest.mark.parametrize("length", [1, 2, 4])
-def test_decoding_finds_the_best_of_all_well_formed_sequences(labels, grammar, length):
+def test_decoding_and_span_probabilities_equal_a_count_of_all_well_formed_sequences(labels, grammar, length):
     labels = labels.split()
     paths = [
         path
@@ -27,3 +29,9 @@ def test_decoding_finds_the_best_of_all_well_formed_sequences(labels, grammar, l
         scores = np.random.default_rng(seed).normal(size=(length, len(labels)))
         best = max(paths, key=lambda path: scores[range(length), path].sum())
         assert tuple(TagGrammar(labels).decode(scores)) == best
+
+        shares = Counter()
+        weights = np.exp([scores[range(length), path].sum() for path in paths])
+        for path, share in zip(paths, weights / weights.sum(), strict=True):
+            shares.update(dict.fromkeys(spans_from_tags([labels[index] for index in path]), share))
+        assert TagGrammar(labels).span_probabilities(scores, list(shares)) == pytest.approx(list(shares.values()))
