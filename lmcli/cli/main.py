@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import lmcli
+from lmcli import events
 from lmcli.cli.flags import add_flags
 from lmcli.errors import InputError, LmcliError
 from lmcli.stages.options import (
@@ -60,7 +61,12 @@ def _root(
 @command("sample", "demo")
 def _sample(folder: Annotated[str, typer.Argument(metavar="[DIR]")] = ".", *, overwrite: bool = False) -> Any:
     """Write a starter corpus and two small labelled sets."""
-    return lmcli.sample(folder, overwrite=overwrite)
+    result = lmcli.sample(folder, overwrite=overwrite)
+    steps = ["tokenize-train corpus.txt", "pretrain mlm", "finetune ner data/conll", "eval"]
+    events.note(
+        f"Next, in {'this folder' if folder == '.' else folder}:" + "".join(f"\n  lmcli {step}" for step in steps)
+    )
+    return result
 
 
 @command("tokenize-train", "corpus.txt --vocab 8192")

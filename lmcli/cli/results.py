@@ -46,9 +46,10 @@ def _print(result: Result) -> None:
 
 
 def _write_file(stream: Stream, path: Path) -> Result:
-    if path.is_dir() or (path.exists() and not stream.overwrite):
-        way_out = "Give -o a file name." if path.is_dir() else "Pass --overwrite to replace it."
-        raise InputError(f"already exists. {way_out}", path)
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        raise InputError("is a folder, link, pipe or device. Give -o a file name, or redirect stdout.", path)
+    if path.exists() and not stream.overwrite:
+        raise InputError("already exists. Pass --overwrite to replace it.", path)
     count = 0
     with writing(path) as aside:
         aside.parent.mkdir(parents=True, exist_ok=True)

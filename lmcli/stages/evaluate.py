@@ -17,7 +17,7 @@ from lmcli.model.config import ModelConfig
 from lmcli.stages.corpora import pretraining_task, shared_shards
 from lmcli.stages.finetune import SUPERVISED_TASKS, content_hash
 from lmcli.stages.inputs import ModelSource, newest_model, open_model_source
-from lmcli.stages.models import choose_task, load_model, read_unigram_counts, sequence_length, trained_context
+from lmcli.stages.models import choose_task, load_model, read_unigram_counts, running_length
 from lmcli.stages.options import EvalOptions
 from lmcli.stages.placement import Placement, run_placed
 from lmcli.tasks.base import Report
@@ -43,7 +43,7 @@ def _evaluate(data: str | Path | None, options: EvalOptions, placement: Placemen
         raise InputError(f"--stride belongs to clm, and the task here is {task}.")
     if str(data) == "-" and placement.ranks.count > 1:
         raise InputError("several ranks cannot all read stdin. Save the data to a file, and name that.")
-    max_length = sequence_length(options.max_length, trained_context(source, network.config), network.config)
+    max_length = running_length(options.max_length, task, source, network.config)
     runner = Runner(placement.place(network), placement.ranks, "Scoring")
     scoring = _Scoring(task, data, options, source, network.config, max_length, runner)
     split, report = (

@@ -45,6 +45,13 @@ def sequence_length(asked: int | None, default: int, config: ModelConfig) -> int
     return asked or default
 
 
+def running_length(asked: int | None, task: str, source: ModelSource, config: ModelConfig) -> int:
+    """A fine-tuned head reads texts as it did in training; a language model takes all the context it knows."""
+    is_fine_tuned = source.settings.get("task") == task and "data" in source.settings
+    default = source.settings["max_length"] if is_fine_tuned else trained_context(source, config)
+    return sequence_length(asked, default, config)
+
+
 def _lack(task: str, config: ModelConfig) -> str | None:
     if task in ("clm", "lambada") and not config.causal:
         return "is an encoder, which does not read left to right"

@@ -14,7 +14,7 @@ from lmcli.inference.streaming import answers, arrived_chunks, shared_chunks
 from lmcli.model.config import ModelConfig
 from lmcli.model.generation import Sampling
 from lmcli.stages.inputs import ModelSource, newest_model, open_model_source
-from lmcli.stages.models import choose_task, load_model, sequence_length, trained_context
+from lmcli.stages.models import choose_task, load_model, running_length
 from lmcli.stages.options import PredictOptions
 from lmcli.stages.placement import Placement, run_placed
 from lmcli.tasks.base import Predictor, texts_of
@@ -48,12 +48,12 @@ def _listed(texts: Sequence[str] | None) -> list[str]:
 
 def _predictor(task: str, source: ModelSource, config: ModelConfig, options: PredictOptions) -> Predictor:
     tokenizer = source.tokenizer
-    length = sequence_length(options.max_length, trained_context(source, config), config)
+    length = running_length(options.max_length, task, source, config)
     if options.top is not None and task not in ("classify", "mlm"):
         raise InputError(f"--top ranks the candidates of classify and mlm, and the task here is {task}.")
     if task == "classify":
         classifier = Classification(tokenizer, length, config)
-        classifier.top, classifier.takes_pairs = options.top, bool(source.settings.get("pairs"))
+        classifier.top, classifier.takes_pairs = options.top, source.settings.get("pairs")
         return classifier
     if task == "ner":
         recogniser = EntityRecognition(tokenizer, length, config)
@@ -88,11 +88,12 @@ def _predict(input: str | Path, options: PredictOptions, placement: Placement) -
     network = load_model(source)
     task = choose_task(options.task, source, network.config, ("nsp", "score", "embed"))
     predictor = _predictor(task, source, network.config, options)
+    pairs = bool(predictor.takes_pairs)
     if options.text is not None:
-        chunks = iter([_typed_records(options, predictor.takes_pairs)])
+        chunks = iter([_typed_records(options, pairs)])
     else:
         reading = ReadOptions(options.input_format, options.encoding, options.text_columns, options.pair_column)
-        chunks = arrived_chunks(stream_records(input, reading, pairs=predictor.takes_pairs, keep_errors=keep_errors))
+        chunks = arrived_chunks(stream_records(input, reading, pairs=pairs, keep_errors=keep_errors))
     runner = Runner(placement.place(network), ranks)
     failures = 0
     for record, prediction, error in answers(shared_chunks(chunks, ranks), predictor, runner, keep_errors):

@@ -96,10 +96,12 @@ class Task:
 
 
 class Predictor(Task, ABC):
-    takes_pairs = False
+    takes_pairs: bool | None = False  # None where the model does not say, and the records decide
 
     def problem(self, record: Record) -> str | None:
         """Why a record that is not empty cannot be answered, if it cannot."""
+        if record.text_pair and self.takes_pairs is False:
+            return "has two texts, and this task reads one. Name it with --text-column, or repeat that to join both."
         return None
 
     @abstractmethod

@@ -100,7 +100,7 @@ class FillMask(Predictor):
     def problem(self, record: Record) -> str | None:
         if "[MASK]" not in texts_of([record])[0]:
             return "has no [MASK] to fill. Type [MASK] where a token is missing, or choose another --task."
-        return None
+        return super().problem(record)
 
     def predict(self, records: Sequence[Record], run: Run) -> list[Prediction | None]:
         encoded = [self.tokenizer.encode_masked(text) for text in texts_of(records)]

@@ -129,6 +129,9 @@ def test_predictions_go_to_a_file_that_is_replaced_only_on_request(toy, tmp_path
     assert json.loads(invoke(*arguments).stdout)["records"] == 80
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 80
     assert [invoke(*arguments, *extra).exit_code for extra in ([], ["--overwrite"])] == [2, 0]
+    os.mkfifo(pipe := tmp_path / "pipe")
+    assert invoke(*arguments[:-1], pipe, "--overwrite").exit_code == 2
+    assert pipe.is_fifo()
 
 
 def test_embeddings_as_safetensors_line_up_with_their_records(toy, tmp_path):

@@ -47,11 +47,12 @@ def test_the_best_epoch_is_kept_not_the_last(toy, tmp_path):
 def test_entities_past_the_limit_are_trained_scored_and_found(toy, tmp_path):
     data = write_entities(tmp_path / "long.conll", length=20)
     model = lmcli.finetune("ner", data, model=toy["mlm"], max_length=8, steps=150, lr=3e-3)["path"]
-    report = lmcli.evaluate(data, model=model, max_length=8)
+    report = lmcli.evaluate(data, model=model)
+    assert report["protocol"]["max_length"] == 8
     assert sum(scores["support"] for scores in report["per_label"].values()) == 80
     assert report["metrics"]["recall"] > 0.95
     text = "So" + " ze ra" * 9 + " mi"
-    (answer,) = lmcli.predict(model=model, text=text, max_length=8)
+    (answer,) = lmcli.predict(model=model, text=text)
     assert [(entity["text"], entity["end"]) for entity in answer["prediction"]["entities"]] == [("mi", len(text))]
 
 

@@ -8,7 +8,9 @@ import torch
 import transformers
 
 import lmcli
+from lmcli.data.tags import Span
 from lmcli.errors import InputError
+from lmcli.tasks.viterbi import TagGrammar
 
 TEXT = "So ze ba ko ra mi"
 
@@ -43,11 +45,13 @@ def test_ner_offsets_slice_the_input(toy):
     assert {("ba   ko", "PER"), ("mi", "LOC")} <= {(entity["text"], entity["type"]) for entity in entities}
 
 
-def test_an_entity_is_as_sure_as_its_least_sure_word(toy):
+def test_entities_are_scored_from_the_tags_of_their_words(toy):
     model, encode, _ = peer(toy["ner"], "ForTokenClassification")
-    best = model(**encode(TEXT)).logits[0, 1:-1].softmax(1).amax(1)
+    log_probs = model(**encode(TEXT)).logits[0, 1:-1].log_softmax(1).numpy()
+    grammar = TagGrammar(list(model.config.id2label.values()))
+    expected = grammar.span_probabilities(log_probs, [Span("PER", 2, 4), Span("LOC", 5, 6)])
     scores = [entity["score"] for entity in answer(toy["ner"])["entities"]]
-    assert scores == pytest.approx([best[2:4].min().item(), best[5].item()], abs=1e-5)
+    assert scores == pytest.approx(expected, abs=1e-5)
 
 
 def test_ner_on_tokens_adds_the_text_that_offsets_count_in(toy):
@@ -153,3 +157,15 @@ def test_an_answer_never_replaces_a_field(toy, tmp_path):
 def test_a_text_without_a_mask_is_refused_by_line(toy):
     with pytest.raises(InputError, match=r"line 2: has no \[MASK\]"):
         list(lmcli.predict(model=toy["mlm"], text=["So [MASK]", "So ba"]))
+
+
+@pytest.mark.parametrize("model", ["classify", "ner", "clm"])
+def test_a_second_text_is_never_dropped_unseen(toy, model):
+    with pytest.raises(InputError, match="has two texts"):
+        answer(toy[model], text_pair="So ko")
+
+
+def test_offsets_count_in_a_records_own_text_when_it_also_has_tokens(toy, tmp_path):
+    (data := tmp_path / "in.jsonl").write_text(json.dumps({"text": "  So  ze mi", "tokens": ["So", "ze", "mi"]}) + "\n")
+    (record,) = lmcli.predict(data, model=toy["ner"])
+    assert [record["text"][entity["start"] : entity["end"]] for entity in record["prediction"]["entities"]] == ["mi"]
