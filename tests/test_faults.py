@@ -17,6 +17,7 @@ def test_one_rank_survives_a_kill_at_each_moment(bench):
     assert identical, lines
 
 
+@pytest.mark.slow
 def test_three_ranks_survive_a_kill_of_the_leader_in_mid_save(bench):
     lines, identical = torment(bench, "pretrain", 3, [Kill("mid-save", 10, 0.0, rank=0)], bench.folder / "three")
     assert len(lines) == 1

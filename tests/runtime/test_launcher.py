@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 import lmcli
+from lmcli.errors import describe
 from lmcli.runtime import launcher
 from tests.runtime.processes import (
     HANG_SECONDS,
@@ -140,3 +141,30 @@ def test_two_torchrun_nodes_train_as_one_process_does(toy, tmp_path):
     pretrain(toy, tmp_path / "alone", optimizer="adamw")
     together, alone = ([entry["loss"] for entry in logged(tmp_path / name)] for name in ("run", "alone"))
     assert together == pytest.approx(alone, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("failure", "expected"),
+    [
+        ({"error": describe(lmcli.InputError("is missing.", "a.csv")), "bystander": False}, "on rank 2: a.csv: is mis"),
+        ({"crash": "failed with KeyError: 3"}, "rank 2 failed with KeyError: 3, so the job was stopped"),
+    ],
+)
+def test_the_cause_is_told_and_a_rank_that_hangs_is_killed(monkeypatch, failure, expected):
+    lost = {"error": describe(lmcli.LmcliError("lost contact")), "bystander": True}
+    scripts = [f"echo '{json.dumps(lost)}'; exit 1", "exec sleep 600", f"echo '{json.dumps(failure)}'; exit 1"]
+    processes = []
+
+    def start(index, count, job):
+        ours, theirs = os.pipe()
+        processes.append(subprocess.Popen(["sh", "-c", scripts[index]], stdout=theirs))
+        os.close(theirs)
+        if index != 1:
+            processes[-1].wait()
+        return launcher._Rank(index, processes[-1], ours)
+
+    monkeypatch.setattr(launcher, "_start", start)
+    monkeypatch.setattr(launcher, "_GRACE_SECONDS", 1)
+    with pytest.raises(lmcli.LmcliError, match=expected):
+        list(launcher.launch(3, "pretrain", [], {}))
+    assert processes[1].returncode == -signal.SIGKILL
