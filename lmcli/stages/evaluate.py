@@ -41,14 +41,14 @@ def _evaluate(data: str | Path | None, options: EvalOptions, placement: Placemen
     task = choose_task(options.task, source, network.config, ("nsp", "lambada"))
     if options.stride is not None and task != "clm":
         raise InputError(f"--stride belongs to clm, and the task here is {task}.")
-    if str(data) == "-" and placement.ranks.count > 1:
-        raise InputError("several ranks cannot all read stdin. Save the data to a file, and name that.")
+    placement.check_shared(data)
     max_length = running_length(options.max_length, task, source, network.config)
     runner = Runner(placement.place(network), placement.ranks, "Scoring")
     scoring = _Scoring(task, data, options, source, network.config, max_length, runner)
-    split, report = (
-        scoring.labelled() if task in SUPERVISED_TASKS else scoring.passages() if task == "lambada" else scoring.text()
-    )
+    if task in SUPERVISED_TASKS:
+        split, report = scoring.labelled()
+    else:
+        split, report = scoring.passages() if task == "lambada" else scoring.text()
     yield {"task": task, "split": split, **{key: value for key, value in asdict(report).items() if value != {}}}
 
 

@@ -12,7 +12,6 @@ from lmcli.data.order import Order
 from lmcli.data.readers.labels import label_key
 from lmcli.data.records import ReadOptions
 from lmcli.data.splits import Split, training_splits
-from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
 from lmcli.model.config import ModelConfig
 from lmcli.model.initialisation import new_network, with_new_heads
@@ -58,8 +57,7 @@ class _Finetuning(TrainingRun):
 
     def __init__(self, task: str, data: str | Path, options: FinetuneOptions, placement: Placement):
         super().__init__(task, options, placement)
-        if str(data) == "-" and placement.ranks.count > 1:
-            raise InputError("several ranks cannot all read stdin. Save the data to a file, and name that.")
+        placement.check_shared(data, options.dev)
         kind, self.data = SUPERVISED_TASKS[task], data
         self.reading = ReadOptions(
             options.input_format, options.encoding, options.text_columns, options.pair_column, options.label_column
@@ -104,9 +102,9 @@ class _Finetuning(TrainingRun):
         steps = self.steps_asked(per_epoch, tokens / per_epoch) or per_epoch * finetuning_epochs(
             options.recipe, per_epoch
         )
-        rate = sizing.token_rate(
-            self._config, tokens // len(self.examples), 0, measure_flops(hardware), hardware.device.type
-        )
+        device = hardware.device.type
+        rate = sizing.token_rate(self._config, tokens // len(self.examples), 0, measure_flops(hardware), device)
+        seconds = options.time or sizing.estimated_seconds(self._config, steps, tokens // per_epoch, rate, device)
         evaluation = {"evaluate_every": options.eval_every or per_epoch, "best_metric": self.supervised.main_metric}
         events.note(
             f"Training on {len(self.train.records):,} examples ({per_epoch:,} steps an epoch), with "
@@ -123,9 +121,7 @@ class _Finetuning(TrainingRun):
             "context": max(self.context, self.max_length),
             "dropout": self._config.dropout,
             "plan": self.plan(self.recipe, self._config, None if options.time else steps, **evaluation),
-            "estimated_seconds": round(
-                float(options.time or sizing.estimated_seconds(self._config, steps, tokens // per_epoch, rate))
-            ),
+            "estimated_seconds": round(float(seconds)),
         }
 
     @torch.no_grad()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +22,11 @@ class Placement:
     hardware: Hardware
     ranks: Ranks
     requested_attention: str
+
+    def check_shared(self, *paths: str | Path | None) -> None:
+        """For inputs that each rank reads for itself: a pipe would give each a different part."""
+        if self.ranks.count > 1 and any(str(path) == "-" or Path(path).is_fifo() for path in paths if path):
+            raise InputError("several ranks cannot all read stdin or a pipe. Save the data to a file, and name that.")
 
     def decide(self, head_size: int, dropout: bool, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
         """The settings that the hardware decides. Those of an `earlier` part of the run stay, if they still fit."""

@@ -158,7 +158,7 @@ class _Pretraining(TrainingRun):
         per_step = batch * min(task.room(), len(self.train))
         read_share = 1.0 if config.causal else draft["mask_rate"]
         rate = sizing.token_rate(config, draft["max_length"], read_share, self._flops, device)
-        step_seconds = sizing.estimated_seconds(config, 1, per_step, rate)
+        step_seconds = sizing.estimated_seconds(config, 1, per_step, rate, device)
         if options.time is not None:
             return math.ceil(float(options.time) / step_seconds), per_step, float(options.time)
         tokens = sizing.automatic_tokens(self.task, len(self.train), per_step / step_seconds, device, bool(self.source))

@@ -44,7 +44,7 @@ def with_dropout(config: ModelConfig, rate: float | None) -> ModelConfig:
 
 
 def spoken_duration(seconds: float) -> str:
-    if seconds < 90:
+    if seconds < 120:
         return f"{max(1, round(seconds))} s"
     return f"{round(seconds / 60)} min" if seconds < 2 * 3600 else f"{seconds / 3600:.1f} h"
 

@@ -16,7 +16,7 @@ def _is_whole(label: str) -> bool:
 
 
 def listed(labels: Sequence[str]) -> str:
-    return ", ".join(labels[:12]) + (", ..." if len(labels) > 12 else "")
+    return ", ".join(labels[:12]) + (f" and {len(labels) - 12} more" if len(labels) > 12 else "")
 
 
 def class_labels(records: Sequence[Record]) -> tuple[str, ...]:

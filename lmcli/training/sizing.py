@@ -7,8 +7,8 @@ from lmcli.model.config import ModelConfig
 
 # The share of the measured matrix-product rate that a whole step reaches, roughly.
 _EFFICIENCY = {"cpu": 0.55, "mps": 0.3, "cuda": 0.25}
-# Below this a step is bound by Python and kernel launches, however small it is.
-_LEAST_STEP_SECONDS_PER_LAYER = 0.002
+# What Python and small operations cost in a step, however few its tokens.
+_OVERHEAD_SECONDS_PER_LAYER = {"cpu": 0.012, "mps": 0.004, "cuda": 0.002}
 _BUDGET_SECONDS = {"cpu": 3600, "mps": 2 * 3600, "cuda": 8 * 3600}
 # Passes over a corpus before more of them mostly memorise it. New masks make each pass partly new.
 _USEFUL_PASSES = {"clm": 6, "mlm": 20, "nsp": 20}
@@ -28,8 +28,8 @@ def token_rate(config: ModelConfig, length: int, read_share: float, flops: float
     return flops * _EFFICIENCY[device] / per_token
 
 
-def estimated_seconds(config: ModelConfig, steps: int, tokens_per_step: int, rate: float) -> float:
-    return steps * max(tokens_per_step / rate, config.layers * _LEAST_STEP_SECONDS_PER_LAYER)
+def estimated_seconds(config: ModelConfig, steps: int, tokens_per_step: int, rate: float, device: str) -> float:
+    return steps * (tokens_per_step / rate + config.layers * _OVERHEAD_SECONDS_PER_LAYER[device])
 
 
 def automatic_tokens(objective: str, corpus_tokens: int, rate: float, device: str, continuing: bool) -> float:
