@@ -167,9 +167,7 @@ def test_bad_input_is_refused(opened, content, name, options, cause):
         texts_of(opened(content, name, **options))
 
 
-@pytest.mark.parametrize(
-    ("source", "cause"), [("no.txt", "no such file"), ("hf:a", "hub"), (".", "no files")]
-)
+@pytest.mark.parametrize(("source", "cause"), [("no.txt", "no such file"), ("hf:a", "hub"), (".", "no files")])
 def test_sources_that_hold_nothing_are_refused(tmp_path, monkeypatch, source, cause):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=cause):
@@ -187,6 +185,4 @@ def test_sources_that_hold_nothing_are_refused(tmp_path, monkeypatch, source, ca
     ],
 )
 def test_public_corpora_have_their_known_document_counts(real_data, tmp_path, name, count):
-    assert (
-        sum(ends for _, ends in Corpus.open([real_data / name], CorpusOptions(), tmp_path).pieces()) == count
-    )
+    assert sum(ends for _, ends in Corpus.open([real_data / name], CorpusOptions(), tmp_path).pieces()) == count

@@ -42,15 +42,12 @@ def test_usual_names(folder, names):
     data = folder(*names, "contest.csv", "train.py", ".train.csv", "README_train.txt")
     found = (*training_splits(data, "text", PLAIN), evaluation_split(data, "text", PLAIN))
     assert [(split.name, split.records[0].text, split.paths, split.held_out) for split in found] == [
-        (split, name, [data / name], False)
-        for split, name in zip(("train", "dev", "test"), names, strict=True)
+        (split, name, [data / name], False) for split, name in zip(("train", "dev", "test"), names, strict=True)
     ]
 
 
 def test_parts_are_joined_unless_one_has_the_bare_name(folder, messages):
-    train, dev = training_splits(
-        folder("train.csv", "train.old.csv", "a_dev.csv", "b_dev.csv"), "text", PLAIN
-    )
+    train, dev = training_splits(folder("train.csv", "train.old.csv", "a_dev.csv", "b_dev.csv"), "text", PLAIN)
     assert (len(train.records), len(dev.records)) == (2, 4)
     assert "'train.old.csv' not used" in messages[0]
 

@@ -25,9 +25,7 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_compression_and_encoding_are_found(read, messages, pack, encoding):
     assert read(pack(TEXT.encode(encoding))) == LINES
     assert len(messages) == (0 if encoding.startswith("utf-8") else 1)
@@ -111,17 +109,13 @@ def test_a_line_arrives_alone_and_a_blocked_thread_does_not_abort_the_exit():
         "lines = read_lines('-'); print(next(lines), end='')\n"
         "threading.Thread(target=list, args=[lines], daemon=True).start(); time.sleep(0.1)"
     )
-    with subprocess.Popen(
-        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as child:
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         child.stdin.write(b"B\n")
         child.stdin.flush()
         assert child.wait(timeout=30) == 0
         assert child.stdout.read() == b"B\n"
 
 
-@pytest.mark.parametrize(
-    ("name", "suffix"), [("a.jsonl.gz", ".jsonl"), ("d/A.CSV", ".csv"), ("a.xz", ""), ("-", "")]
-)
+@pytest.mark.parametrize(("name", "suffix"), [("a.jsonl.gz", ".jsonl"), ("d/A.CSV", ".csv"), ("a.xz", ""), ("-", "")])
 def test_logical_suffix(name, suffix):
     assert logical_suffix(name) == suffix

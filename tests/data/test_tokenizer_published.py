@@ -53,9 +53,7 @@ def assert_agree(ours, folder):
     # DistilBERT is handed BERT's segments, and has no embeddings for them.
     has_segments = "token_type_ids" in pair and "distilbert" not in (folder / "config.json").read_text()
     assert segments.tolist() == (pair["token_type_ids"] if has_segments else [0] * len(ids))
-    assert ours.special._asdict() == {
-        role: getattr(theirs, f"{role}_token_id") for role in ours.special._fields
-    }
+    assert ours.special._asdict() == {role: getattr(theirs, f"{role}_token_id") for role in ours.special._fields}
     assert ours.vocab_size == len(theirs)
     return theirs
 

@@ -10,10 +10,7 @@ def first(write):
     """The first record of a table with this header over an id, two texts, a class and a site."""
 
     def first(header, keep=(0, 1, 2, 3, 4), **options):
-        rows = [
-            (f"{n}", f"the first text {n}", f"a second text {n}", "ab"[n % 2], "xyz"[n % 3])
-            for n in range(12)
-        ]
+        rows = [(f"{n}", f"the first text {n}", f"a second text {n}", "ab"[n % 2], "xyz"[n % 3]) for n in range(12)]
         lines = [header, *(",".join(row[index] for index in keep) for row in rows)]
         record = read_records(write("a.csv", "\n".join(lines)), "text", ReadOptions(**options))[0]
         return record.text, record.text_pair, record.label

@@ -38,9 +38,7 @@ def test_what_comes_before_the_first_word(tagged, top):
     assert tagged(conll("{word}\t{tag}", top=top), "a.tsv") == SENTENCES
 
 
-@pytest.mark.parametrize(
-    "tags", ["I-LOC I-LOC O", "B-LOC E-LOC O", "b-LOC i-LOC o", "B_LOC I_LOC O", "LOC LOC O"]
-)
+@pytest.mark.parametrize("tags", ["I-LOC I-LOC O", "B-LOC E-LOC O", "b-LOC i-LOC o", "B_LOC I_LOC O", "LOC LOC O"])
 def test_tags_become_iob2(tagged, tags):
     content = "".join(f"{word} {tag}\n" for word, tag in zip(["La", "Paz", "is"], tags.split(), strict=True))
     assert tagged(content) == [(["La", "Paz", "is"], ["B-LOC", "I-LOC", "O"])]

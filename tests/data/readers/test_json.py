@@ -73,9 +73,7 @@ def test_tokens_and_tags(tagged, messages, words, tags):
     ],
 )
 def test_character_spans(write, spans):
-    content = (
-        json.dumps({"text": "😀 see  St. Ives !", **spans}) + '\n{"text": "a", "entities": []}\n{"text": "b"}'
-    )
+    content = json.dumps({"text": "😀 see  St. Ives !", **spans}) + '\n{"text": "a", "entities": []}\n{"text": "b"}'
     records = read_records(write("a.jsonl", content), "tagged", ReadOptions())
     assert [record.entities for record in records] == [[Span("LOC", 7, 15)], [], None]
 

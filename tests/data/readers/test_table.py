@@ -69,9 +69,7 @@ def test_a_tsv_with_bare_quotes_keeps_its_quoted_sentences_too(labelled):
 
 def test_cells_are_strings_as_typed(labelled):
     words = ["null", "NA", "None", "007", "a\u2029b\x85c"]
-    assert labelled(table([("text", "label"), *zip(words, words, strict=True)])) == [
-        (word, word) for word in words
-    ]
+    assert labelled(table([("text", "label"), *zip(words, words, strict=True)])) == [(word, word) for word in words]
 
 
 def test_spellings_of_a_label_are_one(labelled, messages):
