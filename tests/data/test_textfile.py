@@ -76,7 +76,7 @@ def test_other_encodings_are_refused_until_named(read, text, encoding):
         (b"a\n", "klingon", "no text encoding"),
         (b"\x7fELF\x02\x01\x01" + bytes(40), None, "line 1: holds binary data"),
         (b"PK\x03\x04" + bytes(40), None, "Excel"),
-        (gzip.compress(b"some words\n" * 99)[:-12], None, "cut short"),
+        (gzip.compress(b"some words\n" * 99, mtime=0)[:-12], None, "cut short"),
         (bz2.compress(b"some words\n" * 99)[:-12], None, "cut short"),
         (lzma.compress(b"some words\n" * 99)[:-12], None, "cut short"),
     ],
