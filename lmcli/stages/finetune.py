@@ -72,7 +72,8 @@ class _Finetuning(TrainingRun):
         # A published decoder's template has nothing between the texts of a pair, and often no pad token.
         self.tokenizer = self.source.tokenizer.with_template("decoder") if base.causal else self.source.tokenizer
         self.context = trained_context(self.source, base)
-        self.recipe = finetuning_recipe(options.recipe, base.causal, base.width)
+        self.has_pairs = any(record.text_pair for record in self.train.records)
+        self.recipe = finetuning_recipe(options.recipe, base.causal, base.width, self.has_pairs)
         self.max_length = sequence_length(options.max_length, min(self.context, self.recipe.max_length), base)
         # Pretraining needs no dropout, but small labelled sets do.
         lacks_dropout = self.source.manifest is not None and base.dropout == 0
@@ -116,7 +117,7 @@ class _Finetuning(TrainingRun):
             "data": str(Path(self.data).absolute()),
             "dev": options.dev and str(Path(options.dev).absolute()),
             "read_options": asdict(self.reading),
-            "pairs": any(record.text_pair for record in self.train.records),
+            "pairs": self.has_pairs,
             "max_length": self.max_length,
             "context": max(self.context, self.max_length),
             "dropout": self._config.dropout,

@@ -94,6 +94,7 @@ class TrainingRun(ABC):
             weight_decay=recipe.weight_decay if options.weight_decay is None else options.weight_decay,
             beta2=recipe.beta2,
             epsilon=recipe.epsilon,
+            segment_lr_scale=recipe.segment_scale(options.lr or recipe.lr),
             micro_batch_tokens=options.micro_batch_tokens or micro_batch_tokens(config, self.placement.hardware.device),
             log_every=options.log_every or (1 if steps and steps <= 100 else 10),
             **rest,

@@ -21,7 +21,7 @@ class Optimizers:
     def __init__(self, network: Network, plan: TrainingPlan):
         self.parameters = dict(network.named_parameters())
         self.clip_norm = plan.clip_norm
-        hidden, outputs, matrices, vectors = [], [], [], []
+        hidden, outputs, segments, matrices, vectors = [], [], [], [], []
         for name, parameter in self.parameters.items():
             if parameter.dim() == 1:
                 vectors.append(parameter)
@@ -29,11 +29,14 @@ class Optimizers:
                 hidden.append(parameter)
             elif plan.optimizer == "muon" and name.startswith(_CLASSIFIERS):
                 outputs.append(parameter)
+            elif name.startswith("transformer.embeddings.segments."):
+                segments.append(parameter)
             else:
                 matrices.append(parameter)
         groups: list[dict[str, Any]] = [
             {"params": matrices, "weight_decay": plan.weight_decay},
             {"params": outputs, "weight_decay": plan.weight_decay, "lr_scale": _CLASSIFIER_LR_SCALE},
+            {"params": segments, "weight_decay": plan.weight_decay, "lr_scale": plan.segment_lr_scale},
             {"params": vectors, "weight_decay": 0.0},  # norms and biases
         ]
         self.members: list[torch.optim.Optimizer] = [

@@ -22,6 +22,7 @@ class TrainingPlan:
     beta2: float
     epsilon: float
     clip_norm: float = 1.0
+    segment_lr_scale: float = 1.0
     micro_batch_tokens: int
     log_every: int
     evaluate_every: int | None  # steps; None is at each tenth of the run

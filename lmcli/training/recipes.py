@@ -1,9 +1,11 @@
 """The default settings of each recipe, for a model of a given width."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from lmcli.training.plan import Decay
+
+_MOST_SEGMENT_LR = 3e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,11 @@ class Recipe:
     max_length: int = 512
     dropout: float = 0.1
     mask_rate: float = 0.15
+    segment_lr_scale: float = 1.0
+
+    def segment_scale(self, lr: float) -> float:
+        """Less than `segment_lr_scale` where that would make the segments drown the tokens."""
+        return max(1.0, min(self.segment_lr_scale, _MOST_SEGMENT_LR / lr))
 
     def warmup(self, steps: int | None) -> float:
         """A short run scales the warm-up to its length."""
@@ -72,11 +79,14 @@ def continuing_recipe(width: int) -> Recipe:
     return Recipe(batch=8, max_length=256, lr=_adaptation_rate(width), warmup_share=0.05, most_warmup_steps=1000)
 
 
-def finetuning_recipe(recipe: str, causal: bool, width: int) -> Recipe:
-    fast = Recipe(batch=32, lr=_adaptation_rate(width))
-    if recipe == "fast":
-        return fast
-    return replace(fast, lr=6.25e-5, warmup_share=0.002) if causal else replace(fast, lr=3e-5, epsilon=1e-6)
+def finetuning_recipe(recipe: str, causal: bool, width: int, pairs: bool = False) -> Recipe:
+    if recipe == "paper":
+        return Recipe(batch=32, lr=6.25e-5, warmup_share=0.002) if causal else Recipe(batch=32, lr=3e-5, epsilon=1e-6)
+    if pairs:
+        # A model last trained on single texts barely tells the two segments apart. Until it does, all it can
+        # do is memorise: so their two embeddings learn fast, and the rest slowly.
+        return Recipe(batch=32, lr=_adaptation_rate(width) / 2, segment_lr_scale=30)
+    return Recipe(batch=32, lr=_adaptation_rate(width))
 
 
 def finetuning_epochs(recipe: str, steps_per_epoch: int) -> int:

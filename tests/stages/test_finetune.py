@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
 import lmcli
 from lmcli.errors import InputError
@@ -33,6 +34,20 @@ def test_pairs_are_read_as_pairs(toy, tmp_path, base):
         list(lmcli.predict(model=result["path"], text="So ba mi"))
     with pytest.raises(InputError, match="trained on pairs"):
         lmcli.evaluate(toy["reviews"], model=result["path"])
+
+
+@pytest.mark.parametrize(("recipe", "lr", "ratio"), [("fast", 1e-4, 30), ("fast", 1e-3, 3), ("paper", 1e-4, 1)])
+def test_segment_embeddings_learn_faster_from_pairs(toy, tmp_path, recipe, lr, ratio):
+    (data := tmp_path / "pairs.tsv").write_text("text\ttext_pair\tlabel\nSo ba\tSo ko\ta\nSo mi\tSo tu\tb\n")
+    options = {"dev": data, "steps": 1, "warmup": 0, "weight_decay": 0, "recipe": recipe, "lr": lr}
+    trained = Path(lmcli.finetune("classify", data, model=toy["nsp"], **options)["path"])
+    before, after = (load_file(folder / "model.safetensors") for folder in (toy["nsp"], trained))
+    # Adam's first step moves each weight by its rate.
+    segments, words = (
+        abs(after[name] - before[name]).max()
+        for name in ("bert.embeddings.token_type_embeddings.weight", "bert.embeddings.word_embeddings.weight")
+    )
+    assert segments / words == pytest.approx(ratio, rel=0.05)
 
 
 def test_the_best_epoch_is_kept_not_the_last(toy, tmp_path):
