@@ -1,13 +1,15 @@
 """What the readers take and give."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from lmcli.data.tags import Span
 from lmcli.errors import InputError
 
-# "text": one text or a pair, with a label. "tagged": words with tags, or a text with character spans.
-Shape = Literal["text", "tagged"]
+# "text": one text or a pair, with a label. "scored": the same, but the label is a number to regress on.
+# "tagged": words with entity tags, or a text with character spans. "words": words with any label each.
+# "qa": a question about a text. "choice": a text and its options, with the right one's index as the label.
+Shape = Literal["text", "scored", "tagged", "words", "qa", "choice"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,14 @@ class ReadOptions:
     text_columns: tuple[str, ...] = ()
     pair_column: str | None = None
     label_column: str | None = None
+    sheet: str | None = None
+    choice_columns: tuple[str, ...] = ()
+    label_separator: str | None = None  # of several labels in one cell
+
+
+class Answer(NamedTuple):
+    text: str
+    start: int  # in characters of the record's text
 
 
 @dataclass
@@ -30,6 +40,10 @@ class Record:
     text_pair: str | None = None
     label: str | None = None
     tokens: list[str] | None = None
-    tags: list[str] | None = None  # IOB2, whatever the file's scheme
+    tags: list[str] | None = None  # entity tags are IOB2, whatever the file's scheme
     entities: list[Span] | None = None  # in characters of `text`
     error: InputError | None = None
+    labels: list[str] | None = None  # in place of `label`, where a record may have any number
+    question: str | None = None  # about `text`
+    answers: list[Answer] | None = None  # empty where the text does not answer the question
+    choices: list[str] | None = None

@@ -6,18 +6,22 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from lmcli.data.records import ReadOptions
 from lmcli.errors import InputError
 
 Objective = Literal["mlm", "clm", "nsp"]
-FinetuneTask = Literal["classify", "ner"]
+FinetuneTask = Literal["classify", "ner", "tag", "qa", "choice"]
 
 _AT_LEAST_ONE = (
     *("procs", "steps", "batch", "max_length", "micro_batch_tokens", "save_every", "log_every", "eval_every"),
-    *("layers", "width", "heads", "stride", "top", "top_k", "max_new_tokens"),
+    *("layers", "width", "heads", "stride", "top", "top_k", "max_new_tokens", "max_answer_length"),
 )
-_ABOVE_ZERO = ("epochs", "lr", "mask_rate", "top_p")
-_AT_LEAST_ZERO = ("gpus", "warmup", "weight_decay", "dropout", "keep_checkpoints", "temperature", "seed")
-_AT_MOST_ONE = ("mask_rate", "top_p")
+_ABOVE_ZERO = ("epochs", "lr", "mask_rate", "top_p", "extremes")
+_AT_LEAST_ZERO = (
+    *("gpus", "warmup", "weight_decay", "dropout", "keep_checkpoints", "temperature", "seed"),
+    *("lm_weight", "min_score", "overlap"),
+)
+_AT_MOST_ONE = ("mask_rate", "top_p", "min_score")
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -52,6 +56,11 @@ def choices_of(annotation: Any) -> tuple[str, ...]:
 def check_choice(name: str, value: object, annotation: Any) -> None:
     if (choices := choices_of(annotation)) and value not in choices:
         raise InputError(f"{name} is one of {', '.join(choices)}, not '{value}'.")
+
+
+def as_tuple(given: Any) -> tuple[str, ...]:
+    """The values of a repeatable flag, of which Python callers may give one alone."""
+    return (given,) if isinstance(given, str) else tuple(given or ())
 
 
 def _check_range(name: str, value: Any) -> None:
@@ -92,8 +101,37 @@ class ModelRunOptions(HardwareOptions):
 
     @property
     def text_columns(self) -> tuple[str, ...]:
-        given: Any = self.text_column
-        return (given,) if isinstance(given, str) else tuple(given or ())
+        return as_tuple(self.text_column)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordOptions(ModelRunOptions):
+    """For the stages that read records, and not a corpus."""
+
+    pair_column: str | None = None
+    label_column: str | None = None
+    choice_column: list[str] | None = None
+    sheet: str | None = None
+    multi_label: str | None = None
+    long_text: Literal["cut", "windows"] | None = None
+    overlap: int | None = None
+    max_answer_length: int | None = None
+
+    @property
+    def reading(self) -> ReadOptions:
+        columns = (self.text_columns, self.pair_column, self.label_column)
+        return ReadOptions(
+            self.input_format, self.encoding, *columns, self.sheet, as_tuple(self.choice_column), self.multi_label
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptOptions(RecordOptions):
+    prompt: str | None = None
+    label_words: str | None = None
+    shots: str | int | None = None
+    examples: str | Path | None = None
+    seed: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +153,7 @@ class TrainingOptions(ModelRunOptions):
     seed: int = 0
     micro_batch_tokens: int | None = None
     activation_checkpointing: bool = False
+    compile: Literal["auto", "on", "off"] = "auto"
     resume: bool = False
     stop_after: str | float | None = None
     save_every: int | None = None
@@ -150,39 +189,46 @@ class PretrainOptions(TrainingOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneOptions(TrainingOptions):
+class FinetuneOptions(TrainingOptions, RecordOptions):
     from_scratch: bool = False
-    pair_column: str | None = None
-    label_column: str | None = None
+    regression: bool = False
+    class_weights: bool = False
+    extremes: float | None = None
+    symmetric: bool = False
+    lm_weight: float | None = None
+    freeze: bool = False
+    head: Literal["linear", "bilstm"] = "linear"
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalOptions(ModelRunOptions):
-    task: Literal["classify", "ner", "mlm", "nsp", "clm", "lambada"] | None = None
+class EvalOptions(PromptOptions):
+    task: Literal["classify", "ner", "tag", "qa", "choice", "mlm", "nsp", "clm", "lambada"] | None = None
     split: Literal["train", "dev", "test"] | None = None
     stride: int | None = None
     mask_rate: float | None = None
     whole_word: bool = False
     decode: Literal["viterbi", "argmax"] = "viterbi"
     documents: str | None = None
-    pair_column: str | None = None
-    label_column: str | None = None
+    extremes: float | None = None
+    errors: str | Path | None = None
+    overwrite: bool = False
     cache_dir: str | Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictOptions(ModelRunOptions):
-    task: Literal["classify", "ner", "mlm", "nsp", "clm", "score", "embed"] | None = None
+class PredictOptions(PromptOptions):
+    task: Literal["classify", "ner", "tag", "qa", "choice", "mlm", "nsp", "clm", "score", "embed"] | None = None
     text: list[str] | None = None
     text_pair: list[str] | None = None
+    question: list[str] | None = None
+    choice: list[str] | None = None
     top: int | None = None
+    min_score: float | None = None
     decode: Literal["viterbi", "argmax"] = "viterbi"
     per_token: bool = False
     max_new_tokens: int = 50
     temperature: float = 0.8
     top_k: int | None = None
     top_p: float | None = None
-    seed: int = 0
-    pair_column: str | None = None
     on_error: Literal["stop", "keep"] = "stop"
     output_key: str = "prediction"

@@ -20,6 +20,7 @@ _FREE_OPTIONS = {
     *(field.name for field in fields(HardwareOptions)),
     *("model", "tokenizer", "dev", "out", "overwrite", "cache_dir", "resume", "dry_run", "stop_after"),
     *("save_every", "save_interval", "keep_checkpoints", "micro_batch_tokens", "activation_checkpointing", "log_every"),
+    "compile",
 }
 _PIPE = re.compile(r"-|/dev/stdin|/(dev|proc/self)/fd/\d+")
 
