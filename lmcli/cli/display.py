@@ -1,5 +1,6 @@
 """Events on stderr: a live bar on a terminal, plain lines elsewhere."""
 
+import math
 import sys
 import threading
 import time
@@ -7,27 +8,28 @@ from contextlib import suppress
 from typing import Any
 
 from lmcli.events import Event, Progress
+from lmcli.reporting.curves import Point, thinned
+from lmcli.reporting.wording import clock, printable
 
 _SECONDS_BETWEEN_LINES = 20.0
-
-
-def _clock(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
+_SPARKLINE_WIDTH = 40
+_SHORTEST_BAR, _LONGEST_BAR = 5, 20
 
 
 def _amount(value: float, unit: str) -> str:
-    return _clock(value) if unit == "seconds" else f"{value / 1e6:,.1f}" if unit == "bytes" else f"{value:,.0f}"
+    return clock(value) if unit == "seconds" else f"{value / 1e6:,.1f}" if unit == "bytes" else f"{value:,.0f}"
 
 
-def describe(progress: Progress) -> str:
+def describe(progress: Progress, without: str = "") -> str:
     amounts = "/".join(_amount(value, progress.unit) for value in (progress.done, progress.total) if value is not None)
     unit = {"seconds": "", "bytes": "MB"}.get(progress.unit, progress.unit)
     parts = [f"{amounts} {unit}".strip()]
     for name, value in progress.figures.items():
         if name == "seconds_left":
-            parts.append(f"{_clock(value)} left")
-        else:
+            parts.append(f"{clock(value)} left")
+        elif name == "share_of_peak":
+            parts.append(f"{value:.0%} of peak")
+        elif name != without:
             parts.append(f"{value:,.0f} {name}" if name.endswith("/s") else f"{name} {value:.4g}")
     return ", ".join(parts)
 
@@ -37,11 +39,12 @@ class Display:
         self._quiet, self._silent = quiet or silent, silent
         self._console: Any = None
         if sys.stderr.isatty():
-            from rich.console import Console
+            from lmcli.cli.terminal import console
 
-            self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
-        self._bar: Any = None
-        self._activity = ""
+            self._console = console(stderr=True)
+        self._live: Any = None
+        self._shown = Progress("", 0)
+        self._losses: list[Point] = []  # kept while held-out scoring takes the bar's place
         self._last_line_at = time.monotonic()
         self._lock = threading.RLock()  # a reader thread reports too
 
@@ -62,9 +65,9 @@ class Display:
         # A closed log is no reason to lose a run.
         with suppress(OSError):
             if self._console is None:
-                print(text, file=sys.stderr, flush=True)
+                print(printable(text), file=sys.stderr, flush=True)
             else:
-                self._console.print(text, style=style, soft_wrap=True)
+                self._console.print(printable(text), style=style, soft_wrap=True)
 
     def _progress(self, progress: Progress) -> None:
         if self._console is None:
@@ -72,36 +75,49 @@ class Display:
                 self._last_line_at = time.monotonic()
                 self._line(f"{progress.activity}: {describe(progress)}", None)
             return
-        if progress.finished or progress.activity != self._activity:
-            self.end_progress()
+        loss = progress.figures.get("loss", math.nan)
+        # A loss is sent again with each step until the next is logged.
+        if math.isfinite(loss) and not (self._losses and self._losses[-1][1] == loss):
+            self._losses.append((progress.done, loss))
+        self._shown = progress
         if progress.finished:
-            return
-        if self._bar is None:
-            self._start_bar(progress.activity)
-        self._bar.update(
-            self._bar.task_ids[0], completed=progress.done, total=progress.total, detail=describe(progress)
-        )
+            self.end_progress()
+            if "loss" in progress.figures and self._losses:
+                with suppress(OSError):
+                    self._console.print(self._loss_line())
+                self._losses = []
+        elif self._live is None:
+            from rich.live import Live
 
-    def _start_bar(self, activity: str) -> None:
-        from rich.progress import BarColumn, TextColumn
-        from rich.progress import Progress as Bar
+            self._live = Live(console=self._console, transient=True, redirect_stdout=False, get_renderable=self._draw)
+            self._live.start()
 
-        texts = [TextColumn(template, markup=False) for template in ("{task.description}", "{task.fields[detail]}")]
-        self._bar = Bar(
-            texts[0],
-            BarColumn(20),
-            texts[1],
-            console=self._console,
-            transient=True,
-            refresh_per_second=4,
-            redirect_stdout=False,
-        )
-        self._bar.add_task(activity, total=None, detail="")
-        self._bar.start()
-        self._activity = activity
+    def _loss_line(self) -> Any:
+        from lmcli.cli.terminal import plain, sparkline
+
+        losses = self._losses[:]
+        if not losses:
+            return plain("")
+        width = max(1, min(_SPARKLINE_WIDTH, self._console.width - 24))
+        curve = sparkline([loss for _, loss in thinned(losses, width)])
+        return plain(f"Loss {losses[0][1]:.4g} ") + curve + plain(f" {losses[-1][1]:.4g}")
+
+    def _draw(self) -> Any:
+        """Called by Rich's thread a few times a second, so that an event costs a step next to nothing."""
+        from rich.console import Group
+
+        from lmcli.cli.terminal import ACCENT, plain
+
+        progress = self._shown
+        line, detail = plain(f"{progress.activity} "), describe(progress, without="loss")
+        width = min(_LONGEST_BAR, self._console.width - len(line) - len(detail) - 2)
+        if progress.total and width >= _SHORTEST_BAR:
+            done = round(width * min(1.0, progress.done / progress.total))
+            line.append("━" * done, ACCENT).append("─" * (width - done) + " ", "dim")
+        return Group(*([self._loss_line()] if "loss" in progress.figures else []), line + plain(detail))
 
     def end_progress(self) -> None:
         with self._lock:
-            if self._bar is not None:
-                self._bar.stop()
-                self._bar = None
+            if self._live is not None:
+                self._live.stop()
+                self._live = None

@@ -1,7 +1,6 @@
 """The `lmcli` command. Nothing heavy is imported until a stage runs."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
@@ -10,6 +9,7 @@ import typer
 import lmcli
 from lmcli import events
 from lmcli.cli.flags import add_flags
+from lmcli.cli.help import GroupedHelp
 from lmcli.errors import InputError, LmcliError
 from lmcli.stages.options import (
     EvalOptions,
@@ -22,14 +22,14 @@ from lmcli.stages.options import (
 )
 
 # Plain help: Rich's takes longer to import and lay out than all the rest.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-_CORPUS = "Text or JSONL files, folders of them, token shards, or - for stdin."
-_DATA = "A file, or a folder of train, dev and test files."
-_INPUT = "Lines of text, JSONL, a table or CoNLL. Default: stdin."
+_CORPUS = "Text or JSONL files, folders of them, token shards, hf:NAME[:CONFIG], or - for stdin."
+_DATA = "A table, JSON, JSONL or CoNLL file, a folder of train, dev and test files, or hf:NAME[:CONFIG]."
+_INPUT = "Lines of text, or any file that finetune reads. Default: stdin."
 
 
-def command(name: str, example: str, options: type | None = None) -> Callable[[Callable[..., Any]], None]:
+def command(name: str, *examples: str, options: type | None = None) -> Callable[[Callable[..., Any]], None]:
     """Register a function that returns one result, or yields a stream of them."""
 
     def register(function: Callable[..., Any]) -> None:
@@ -40,7 +40,8 @@ def command(name: str, example: str, options: type | None = None) -> Callable[[C
             raise typer.Exit(run_command(function, given, quiet=quiet, debug=debug))
 
         add_flags(run, options)
-        app.command(name, epilog=f"\b\nExample:\n  lmcli {name} {example}".rstrip())(run)
+        epilog = "\b\nExample:" + "".join(f"\n  lmcli {name} {example}".rstrip() for example in examples)
+        app.command(name, cls=GroupedHelp, epilog=epilog)(run)
 
     return register
 
@@ -71,7 +72,7 @@ def _sample(folder: Annotated[str, typer.Argument(metavar="[DIR]")] = ".", *, ov
 
 @command("tokenize-train", "corpus.txt --vocab 8192")
 def _tokenize_train(
-    corpus: Annotated[list[str], typer.Argument(help=_CORPUS)],
+    corpus: Annotated[list[str], typer.Argument(metavar="CORPUS...", help=_CORPUS)],
     *,
     vocab: int = 30000,
     kind: Literal["bpe", "wordpiece"] = "bpe",
@@ -122,10 +123,12 @@ def _tokenize(
     return Stream(records, out, overwrite)
 
 
-@command("pretrain", "mlm corpus.txt --size mini --time 10m", PretrainOptions)
+@command("pretrain", "mlm corpus.txt --size mini --time 10m", options=PretrainOptions)
 def _pretrain(
     objective: Annotated[Objective, typer.Argument(metavar="mlm|clm|nsp")],
-    corpus: Annotated[list[str] | None, typer.Argument(help=f"{_CORPUS} Default: the tokenizer's.")] = None,
+    corpus: Annotated[
+        list[str] | None, typer.Argument(metavar="[CORPUS]...", help=f"{_CORPUS} Default: the tokenizer's.")
+    ] = None,
     **options: Any,
 ) -> Any:
     """Train a language model on a corpus, from nothing or from --model.
@@ -135,60 +138,79 @@ def _pretrain(
     return lmcli.pretrain(objective, corpus or (), **options)
 
 
-@command("finetune", "ner data/conll --model google-bert/bert-base-cased", FinetuneOptions)
+@command(
+    "finetune",
+    "ner data/conll --model google-bert/bert-base-cased",
+    "classify tickets.xlsx --text-column Body --label-column Team",
+    options=FinetuneOptions,
+)
 def _finetune(
-    task: Annotated[FinetuneTask, typer.Argument(metavar="classify|ner")],
-    data: Annotated[str, typer.Argument(help=_DATA)],
+    task: Annotated[FinetuneTask, typer.Argument(metavar="classify|ner|tag|qa|choice")],
+    data: Annotated[str, typer.Argument(metavar="DATA", help=_DATA)],
     **options: Any,
 ) -> Any:
-    """Teach a pretrained model a task from labelled data."""
+    """Teach a pretrained model a task from labelled data.
+
+    classify gives a text or a pair one label, several, or a number; ner finds entities; tag labels each word;
+    qa finds a question's answer in a text; choice picks one of several options.
+    """
     return lmcli.finetune(task, data, **options)
 
 
-@command("eval", "data/conll --model runs/ner-001", EvalOptions)
+@command(
+    "eval",
+    "data/conll --model runs/ner-001 --errors mistakes.jsonl",
+    "data/reviews -m openai-community/gpt2 --prompt '{text} It was {label}' --shots 0,4",
+    options=EvalOptions,
+)
 def _eval(
-    data: Annotated[str | None, typer.Argument(help=f"{_DATA} Default: the model's held-out data.")] = None,
+    data: Annotated[
+        str | None, typer.Argument(metavar="[DATA]", help=f"{_DATA} Default: the model's held-out data.")
+    ] = None,
     *,
     json: bool = False,
     **options: Any,
 ) -> Any:
     """Score a model."""
-    from lmcli.cli.results import Tabled
+    from lmcli.cli.results import Tabled, wants_views
     from lmcli.cli.tables import score_tables
 
-    return Tabled(lmcli.evaluate(data, **options), None if json else score_tables)
+    return Tabled(lmcli.evaluate(data, **options), score_tables if wants_views(json) else None)
 
 
-@command("predict", '--model runs/ner-001 --text "Ada Byron lived in London."', PredictOptions)
+@command(
+    "predict",
+    '--model runs/ner-001 --text "Ada Byron lived in London."',
+    "tickets.csv --model runs/classify-001 --output-format csv -o routed.csv",
+    options=PredictOptions,
+)
 def _predict(
-    input: Annotated[str | None, typer.Argument(help=_INPUT)] = None,
+    input: Annotated[str | None, typer.Argument(metavar="[INPUT]", help=_INPUT)] = None,
     *,
     out: str | None = None,
     overwrite: bool = False,
-    output_format: Literal["jsonl", "safetensors"] | None = None,
+    output_format: Literal["jsonl", "csv", "conll", "safetensors"] | None = None,
+    json: bool = False,
     **options: Any,
 ) -> Any:
-    """Answer each record with one JSON line, as the records come."""
-    from lmcli.cli.results import Stream, Vectors
+    """Answer each record, as the records come.
 
-    if input is None and not options["text"] and sys.stdin.isatty():
-        print("Type one text a line; Ctrl-D ends.", file=sys.stderr)
-    if output_format == "jsonl" or (output_format is None and not (out or "").endswith(".safetensors")):
-        return Stream(lmcli.predict(input, **options), out, overwrite)
-    if out is None or options["task"] not in (None, "embed"):
-        raise InputError("safetensors output is for --task embed, and needs -o FILE.")
-    return Vectors(lmcli.predict(input, **options | {"task": "embed"}), out, overwrite, options["output_key"])
+    A terminal shows the answers in place; a pipe or a file gets one JSON line for each record.
+    """
+    from lmcli.cli.predictions import predictions
+
+    return predictions(input, out, overwrite, output_format, json, options)
 
 
-@command("doctor", "", HardwareOptions)
+@command("doctor", "", options=HardwareOptions)
 def _doctor(*, json: bool = False, **options: Any) -> Any:
     """Show the device, precision and attention back end, and check them."""
-    from lmcli.cli.results import Tabled
+    from lmcli.cli.results import Tabled, wants_views
     from lmcli.cli.tables import fact_tables
 
     findings = lmcli.doctor(**options)
     failure = None if findings["ok"] else LmcliError("a self-check failed. Try --attention torch or --precision fp32.")
-    return Tabled(findings, None if json else fact_tables, failure)
+    return Tabled(findings, fact_tables if wants_views(json) else None, failure)
 
 
 def main() -> None:

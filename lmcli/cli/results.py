@@ -1,6 +1,7 @@
 """What a command gives, and how each kind reaches stdout or a file."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from lmcli.cli.display import Display
-from lmcli.errors import InputError, LmcliError
-from lmcli.store.atomic import writing
+from lmcli.errors import LmcliError
+from lmcli.reporting.wording import printable
+from lmcli.store.single_file import writing_file
 
 Result = dict[str, Any]
+# JSON may leave these bare, but a terminal obeys some, and others end a line for some readers.
+_BARE_CONTROLS = re.compile("[\x7f-\x9f\u2028\u2029]")
 
 
 @dataclass
@@ -25,7 +29,9 @@ class Tabled:
 
 @dataclass
 class Stream:
-    records: Iterator[Result]
+    """An item for each record: a dict to write as a JSON line, or the record's text in another format."""
+
+    records: Iterator[Any]
     out: str | None
     overwrite: bool
 
@@ -35,24 +41,43 @@ class Vectors(Stream):
     key: str
 
 
+@dataclass
+class Views:
+    """A Rich renderable for each record."""
+
+    views: Iterator[Any]
+
+
+def wants_views(json: bool) -> bool:
+    return not json and sys.stdout.isatty()
+
+
 def json_line(result: Result) -> bytes:
+    line = json.dumps(result, ensure_ascii=False)
+    if not line.isascii() or "\x7f" in line:
+        line = _BARE_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
     # backslashreplace spells a lone surrogate as its JSON escape.
-    return json.dumps(result, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+    return line.encode(errors="backslashreplace") + b"\n"
 
 
-def _print(result: Result) -> None:
-    sys.stdout.buffer.write(json_line(result))
+def _encoded(item: Result | str) -> bytes:
+    return item.encode(errors="backslashreplace") if isinstance(item, str) else json_line(item)
+
+
+def _print(item: Result | str) -> None:
+    sys.stdout.buffer.write(_encoded(printable(item) if isinstance(item, str) and sys.stdout.isatty() else item))
     sys.stdout.buffer.flush()
 
 
+def _drawing() -> Callable[[Any], None]:
+    from lmcli.cli.terminal import console
+
+    return console().print
+
+
 def _write_file(stream: Stream, path: Path) -> Result:
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        raise InputError("is a folder, link, pipe or device. Give -o a file name, or redirect stdout.", path)
-    if path.exists() and not stream.overwrite:
-        raise InputError("already exists. Pass --overwrite to replace it.", path)
     count = 0
-    with writing(path) as aside:
-        aside.parent.mkdir(parents=True, exist_ok=True)
+    with writing_file(path, stream.overwrite) as aside:
         if isinstance(stream, Vectors):
             from lmcli.store.vectors import write_vectors
 
@@ -61,28 +86,30 @@ def _write_file(stream: Stream, path: Path) -> Result:
         else:
             with aside.open("wb") as file:
                 for record in stream.records:
-                    file.write(json_line(record))
+                    file.write(_encoded(record))
                     count += 1
     return {"kind": "embeddings" if isinstance(stream, Vectors) else "records", "path": str(path), "records": count}
 
 
-def print_result(outcome: Result | Tabled | Stream, display: Display, is_spokesman: bool) -> None:
-    if isinstance(outcome, Stream):
-        if is_spokesman and outcome.out not in (None, "-"):
-            outcome = _write_file(outcome, Path(str(outcome.out)))
-        else:
-            for record in outcome.records:
-                if is_spokesman:
-                    display.end_progress()
-                    _print(record)
-            return
-    display.end_progress()
-    shown = outcome if isinstance(outcome, Tabled) else Tabled(outcome, None)
-    if is_spokesman and shown.tables and sys.stdout.isatty():
-        from rich.console import Console
+def print_result(outcome: Result | Tabled | Stream | Views, display: Display, is_spokesman: bool) -> None:
+    def print_each(items: Iterator[Any] | list[Any], write: Callable[[Any], None]) -> None:
+        for item in items:
+            if is_spokesman:
+                display.end_progress()
+                write(item)
 
-        Console(highlight=False).print(*shown.tables(shown.result))
-    elif is_spokesman:
-        _print(shown.result)
-    if shown.failure:
-        raise shown.failure
+    if isinstance(outcome, Views):
+        print_each(outcome.views, _drawing())
+    elif isinstance(outcome, Stream) and is_spokesman and outcome.out not in (None, "-"):
+        print_each([_write_file(outcome, Path(str(outcome.out)))], _print)
+    elif isinstance(outcome, Stream):
+        print_each(outcome.records, _print)
+    elif isinstance(outcome, Tabled):
+        if outcome.tables:
+            print_each(outcome.tables(outcome.result), _drawing())
+        else:
+            print_each([outcome.result], _print)
+        if outcome.failure:
+            raise outcome.failure
+    else:
+        print_each([outcome], _print)

@@ -1,0 +1,56 @@
+"""What a tokenizer has learned, and how it splits a text."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lmcli.data.tokenizer import Tokenizer
+from lmcli.data.tokenizer_files import read_tokenizer
+
+_FIRST_MERGES = 20
+_LONGEST_TOKENS = 8
+
+
+def split_texts(tokenizer: Tokenizer, texts: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "text": text,
+            "tokens": list(map(tokenizer.token, ids)),
+            "ids": ids,
+            "offsets": list(map(list, offsets)),
+            "tokens_per_word": round(len(ids) / max(1, len(text.split())), 4),
+            "unknown": ids.count(tokenizer.special.unk) if tokenizer.special.unk is not None else 0,
+        }
+        for text, (ids, offsets) in zip(texts, tokenizer.encode(list(texts)), strict=True)
+    ]
+
+
+def tokenizer_facts(folder: Path, texts: Sequence[str]) -> dict[str, Any]:
+    backend, settings = read_tokenizer(folder)
+    definition, ids = json.loads(backend.to_str()), backend.get_vocab()
+    tokenizer, model = Tokenizer(backend, settings), definition["model"]
+    is_byte_level = "ByteLevel" in str(definition["pre_tokenizer"])
+
+    def readable(token: str) -> str:
+        """A byte-level vocabulary spells a space as Ġ. Part of a character has no better spelling."""
+        text = tokenizer.decode([ids[token]]) if is_byte_level and token in ids else token
+        return token if "\ufffd" in text else text
+
+    special = [tokenizer.token(index) for index in tokenizer.special_ids]
+    added = {token["content"] for token in definition["added_tokens"]}
+    learned = sorted(ids.keys() - added, key=ids.__getitem__)
+    facts = {
+        "algorithm": f"byte-level {model['type']}" if is_byte_level else model["type"],
+        "vocab_size": tokenizer.vocab_size,
+        "special_tokens": special,
+        "lowercase": tokenizer.encode_ids(["A"]) == tokenizer.encode_ids(["a"]) != [[tokenizer.special.unk]],
+    }
+    if "merges" in model:
+        pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"][:_FIRST_MERGES])
+        facts["merges"] = [list(map(readable, pair)) for pair in pairs]
+    else:  # WordPiece and Unigram keep the pieces, and not how they were made
+        joined = (token for token in learned if len(token.removeprefix("##").lstrip("▁")) > 1 and token[0] != "[")
+        facts["first_pieces"] = [token for token, _ in zip(joined, range(_FIRST_MERGES), strict=False)]
+    facts["longest_tokens"] = sorted(map(readable, learned), key=len, reverse=True)[:_LONGEST_TOKENS]
+    return facts | {"texts": split_texts(tokenizer, texts)}
