@@ -11,6 +11,8 @@ from lmcli.errors import InputError
 # "qa": a question about a text. "choice": a text and its options, with the right one's index as the label.
 Shape = Literal["text", "scored", "tagged", "words", "qa", "choice"]
 
+BLANK = "XXXXX"  # in the text of a "choice" record, where the options go; with none, they follow it
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -23,7 +25,7 @@ class ReadOptions:
     label_column: str | None = None
     sheet: str | None = None
     choice_columns: tuple[str, ...] = ()
-    label_separator: str | None = None  # of several labels in one cell
+    label_separator: str | None = None  # of several labels in one cell; "" where only lists hold several
 
 
 class Answer(NamedTuple):
@@ -47,3 +49,4 @@ class Record:
     question: str | None = None  # about `text`
     answers: list[Answer] | None = None  # empty where the text does not answer the question
     choices: list[str] | None = None
+    written_tags: list[str] | None = None  # entity tags in the file's own scheme

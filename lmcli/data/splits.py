@@ -4,7 +4,7 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lmcli import events
@@ -18,6 +18,9 @@ from lmcli.errors import InputError
 
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 2000
+_MOST_FRACTIONAL_CLASSES = 20
+_PASSAGE_START = 300
+_UNLABELLED = "no record has a label. Use a labelled file here; 'lmcli predict' reads this one."
 
 _SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -49,7 +52,10 @@ def training_splits(
     train = _read_split("train", train_paths, shape, options)
     if not dev_paths:
         return _hold_out(train, seed)
+    if _has_several_labels(train.records) and options.label_separator is None:
+        options = replace(options, label_separator="")
     dev_split = _read_split("dev", dev_paths, shape, options)
+    _align_labels(train.records + dev_split.records)
     unify_spellings(train.records + dev_split.records)
     return train, dev_split
 
@@ -131,12 +137,35 @@ def _only_file(folder: Path, wanted: str) -> list[Path]:
     raise InputError(f"{holds} no {wanted} file. Put '{wanted.split()[0]}' in its name, or name a file.", folder)
 
 
-def _is_labelled(record: Record) -> bool:
-    return any(labels is not None for labels in (record.label, record.tags, record.entities))
+def _has_several_labels(records: Sequence[Record]) -> bool:
+    return any(record.labels is not None for record in records)
+
+
+def _align_labels(records: Sequence[Record]) -> None:
+    """Where one file gives texts several labels, so do the files that happen to give each one."""
+    if _has_several_labels(records):
+        for record in records:
+            if record.label is not None:
+                record.labels, record.label = [record.label], None
+
+
+def lack_of(record: Record, shape: Shape, has_pairs: bool) -> str | None:
+    """What keeps a record out of training and scoring."""
+    if not (record.tokens or (record.text or "").strip()):
+        return "no text"
+    if has_pairs and not (record.text_pair or "").strip():
+        return "no second text"
+    if shape == "qa" and not (record.question or "").strip():
+        return "no question"
+    labels = (record.label, record.labels, record.tags, record.entities, record.answers)
+    return None if any(given is not None for given in labels) else "no label"
 
 
 def _read_split(name: str, paths: list[Path], shape: Shape, options: ReadOptions) -> Split:
-    records = [record for path in paths for record in _usable(read_records(path, shape, options))]
+    records = [record for path in paths for record in _usable(read_records(path, shape, options), shape)]
+    _align_labels(records)
+    if all(record.labels == [] or record.answers == [] for record in records):
+        raise NoLabelsError(_UNLABELLED, _shown(paths))
     if {record.label and label_key(record.label) for record in records} == {"-1"}:
         raise NoLabelsError(
             "every label is -1, which marks data whose labels are withheld. "
@@ -147,22 +176,18 @@ def _read_split(name: str, paths: list[Path], shape: Shape, options: ReadOptions
     return Split(name, records, paths)
 
 
-def _usable(records: list[Record]) -> list[Record]:
+def _usable(records: list[Record], shape: Shape) -> list[Record]:
     source = records[0].source
     has_pairs = any(record.text_pair for record in records)
     usable = []
     left_out: dict[str, list[int]] = defaultdict(list)
     for record in records:
-        if not (record.tokens or (record.text or "").strip()):
-            left_out["no text"].append(record.line)
-        elif has_pairs and not (record.text_pair or "").strip():
-            left_out["no second text"].append(record.line)
-        elif not _is_labelled(record):
-            left_out["no label"].append(record.line)
+        if lack := lack_of(record, shape, has_pairs):
+            left_out[lack].append(record.line)
         else:
             usable.append(record)
     if not usable and "no label" in left_out:
-        raise NoLabelsError("no record has a label. Use a labelled file here; 'lmcli predict' reads this one.", source)
+        raise NoLabelsError(_UNLABELLED, source)
     if not usable:
         raise InputError("no record has any text. Name the column that holds it with --text-column.", source)
     for lack, lines in left_out.items():
@@ -172,15 +197,24 @@ def _usable(records: list[Record]) -> list[Record]:
 
 def _stratum(record: Record) -> Hashable:
     """The label, or for tagged text its set of entity types."""
-    types = {tag[2:] for tag in record.tags or ()} | {entity.type for entity in record.entities or ()}
+    types = {tag[2:] for tag in (record.written_tags and record.tags) or ()}
+    types |= {entity.type for entity in record.entities or ()} | set(record.labels or ())
     return record.label or tuple(sorted(types - {""}))
+
+
+def _sameness(record: Record) -> str:
+    """Equal for records that belong on one side: duplicates, and the questions about one passage."""
+    text = f"{record.text} \0 {record.text_pair}"
+    if record.choices:
+        text = f"{record.text} {sorted(record.choices)}"[:_PASSAGE_START]
+    return " ".join(text.casefold().split())
 
 
 def _hold_out(whole: Split, seed: int) -> tuple[Split, Split]:
     records = whole.records
     duplicates: dict[str, list[int]] = defaultdict(list)
     for index, record in enumerate(records):
-        duplicates[" ".join(f"{record.text} \0 {record.text_pair}".casefold().split())].append(index)
+        duplicates[_sameness(record)].append(index)
     if len(duplicates) < 2:
         raise InputError("has too few different examples to hold some out. Add more, or give --dev.", whole.paths[0])
     groups = list(duplicates.values())
@@ -192,6 +226,8 @@ def _hold_out(whole: Split, seed: int) -> tuple[Split, Split]:
     seen: Counter[Hashable] = Counter()
     ranked = []
     are_classes = 2 * len(sizes) <= len(groups) or len(groups) < 20
+    if len(sizes) > _MOST_FRACTIONAL_CLASSES and any(re.fullmatch(r"-?\d*\.\d*[1-9]\d*", str(name)) for name in sizes):
+        are_classes = False
     for order, (group, stratum) in enumerate(zip(groups, strata, strict=True)):
         seen[stratum] += 1
         place = (seen[stratum] - 0.5) / sizes[stratum] if are_classes else order / len(groups)

@@ -18,6 +18,7 @@ from lmcli import events
 from lmcli.errors import InputError
 
 STDIN = "-"
+HUB_PREFIX = "hf:"
 MAX_LINE_CHARACTERS = 1 << 28
 _CHUNK_BYTES = 1 << 16
 
@@ -57,6 +58,11 @@ codecs.register_error("lmcli-mark", lambda error: ("\udcff", getattr(error, "end
 def source_name(path: str | Path) -> str:
     """What messages call the input."""
     return "stdin" if str(path) == STDIN else str(path)
+
+
+def lasting_name(path: str | Path) -> str:
+    """A name that finds the same input from any folder, for a run to store."""
+    return str(path) if str(path).startswith(HUB_PREFIX) else str(Path(path).absolute())
 
 
 def logical_suffix(path: str | Path) -> str:

@@ -1,203 +1,204 @@
 """Labelled data and predict's input, in whatever format they come, as records."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from lmcli import events
-from lmcli.data.readers.annotations import tagged_record, tokens_of, written_tags
-from lmcli.data.readers.columns import Columns, choose_columns, find_column, listed
-from lmcli.data.readers.conll import read_conll
+from lmcli.data.readers.annotations import tagged_record, tokens_of, words_record
+from lmcli.data.readers.choices import multiple_choice
+from lmcli.data.readers.conll import conll_shape, read_conll
 from lmcli.data.readers.formats import asked_format, choose_format, refuse_unread
-from lmcli.data.readers.jsonfile import read_json_document, read_json_lines
-from lmcli.data.readers.labels import NO_TAGS, NoLabelsError, unify_spellings
+from lmcli.data.readers.labels import NO_TAGS, NO_WORD_LABELS, NoLabelsError, drop_placeholders, unify_spellings
 from lmcli.data.readers.plain import read_plain
-from lmcli.data.readers.source import SAMPLE_SIZE, Lookahead, Row, Source, counted
-from lmcli.data.readers.table import Table
+from lmcli.data.readers.questions import questions
+from lmcli.data.readers.rows import open_rows, to_records
+from lmcli.data.readers.scores import read_scores
+from lmcli.data.readers.shapes import shape_of_rows, wrong_shape
+from lmcli.data.readers.source import SAMPLE_SIZE, Convert, Lookahead, Row, Source, counted, spread
+from lmcli.data.readers.texts import UnlabelledTexts, joined_labels, labelled_texts
 from lmcli.data.records import ReadOptions, Record, Shape
 from lmcli.data.tags import scheme_name
 from lmcli.data.textfile import STDIN
 from lmcli.errors import InputError
 
-__all__ = ["NoLabelsError", "read_records", "stream_records"]
+__all__ = ["NoLabelsError", "detect_shape", "read_records", "stream_records"]
 
 
-def read_records(path: str | Path, shape: Shape, options: ReadOptions) -> list[Record]:
-    """The records of one labelled file, blank rows aside."""
-    refuse_unread(path, options)
-    options = replace(options, input_format=asked_format(options))
-    source = Source(path, options.encoding, sample_size=None)
-    with _placing_errors(source):
-        if not source.first_line():
-            raise InputError("is empty. Give a file with labelled examples.")
+def read_records(path: str | Path, shape: Shape, options: ReadOptions, *, keep_errors: bool = False) -> list[Record]:
+    """The records of one labelled file, blank rows aside. With `keep_errors`, a malformed one has an `error`."""
+    with _opened(path, options, None) as (source, options):
         input_format = choose_format(path, source, shape, options)
-        read = _read_texts if shape == "text" else _read_tagged
-        records = read(source, input_format, options)
-    events.note(f"{source.name}: {', '.join(source.findings)}; {counted(len(records), 'record')}.")
+        if source.is_empty(input_format):
+            raise InputError("is empty. Give a file with labelled examples.")
+        records = _read(source, input_format, shape, options)
+        if not records:
+            raise InputError("has no records. Give a file with labelled examples.")
+        if not keep_errors and (error := next((record.error for record in records if record.error), None)):
+            raise error
+        _settle_labels([record for record in records if not record.error], source, shape)
+    source.report(counted(len(records), "record"))
+    source.report_mends()
     unify_spellings(records)
     return records
 
 
 def stream_records(
-    path: str | Path, options: ReadOptions, *, pairs: bool = False, keep_errors: bool = False
+    path: str | Path,
+    options: ReadOptions,
+    *,
+    pairs: bool = False,
+    keep_errors: bool = False,
+    shape: Shape | None = None,
 ) -> Iterator[Record]:
-    """One record for each of the input's, in order and in bounded memory. Labels are optional."""
-    refuse_unread(path, options)
-    options = replace(options, input_format=asked_format(options))
-    is_file = str(path) != STDIN and Path(path).is_file()
-    source = Source(path, options.encoding, sample_size=SAMPLE_SIZE if is_file else 1)
-    with _placing_errors(source):
-        for record in _stream(path, source, options, pairs):
-            if source.findings:
-                events.note(f"{source.name}: {', '.join(source.findings)}.")
-                source.findings.clear()
+    """One record for each of the input's, in order and in bounded memory. Labels are optional.
+
+    With no `shape`, the records are of whatever kind the input holds.
+    """
+    is_live = str(path) == STDIN or (Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir()))
+    with _opened(path, options, 1 if is_live else SAMPLE_SIZE) as (source, options):
+        for record in _stream(source, options, pairs, shape):
+            source.report()
             if record.error and not keep_errors:
                 raise record.error
             yield record
+        source.report_mends()
+
+
+def detect_shape(path: str | Path, options: ReadOptions) -> Shape | None:
+    """What the file's first records hold; None for plain text. Scores count as "text"."""
+    with _opened(path, options, SAMPLE_SIZE) as (source, options), events.listening(lambda _: None):
+        input_format = choose_format(path, source, None, options)
+        if input_format == "text":
+            return None
+        if input_format == "conll":
+            return conll_shape(source, options)
+        _, rows = open_rows(source, input_format, options)
+        return shape_of_rows(_sound(Lookahead(rows).peek(SAMPLE_SIZE)), options)
 
 
 @contextmanager
-def _placing_errors(source: Source) -> Iterator[None]:
+def _opened(path: str | Path, options: ReadOptions, sample_size: int | None) -> Iterator[tuple[Source, ReadOptions]]:
     """Readers raise with a cause alone; the file's name is added here."""
+    refuse_unread(path, options)
+    options = replace(options, input_format=asked_format(options))
+    source = Source(path, options.encoding, sample_size)
     try:
-        yield
+        yield source, options
     except InputError as error:
         if error.path is not None:
             raise
         raise type(error)(error.cause, source.name, error.line) from None
 
 
-def _open_rows(source: Source, input_format: str, options: ReadOptions) -> tuple[list[str], Iterator[Row]]:
-    """A table's column names (none for JSON), and the rows."""
-    if input_format in ("csv", "tsv"):
-        table = Table(source, options)
-        return table.names, iter(table)
-    source.findings.append(input_format.upper())
-    return [], read_json_lines(source) if input_format == "jsonl" else read_json_document(source)
+def _sound(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if not row.error and not row.is_blank]
 
 
-def _to_records(rows: Iterable[Row], source: Source, convert: Callable[[Row], Record]) -> Iterator[Record]:
-    for row in rows:
-        try:
-            if row.error:
-                raise row.error
-            yield convert(row)
-        except InputError as error:
-            yield Record(row.fields, source.name, row.line, error=InputError(error.cause, source.name, row.line))
-
-
-def _without_errors(records: Iterable[Record]) -> list[Record]:
-    sound = []
-    for record in records:
-        if record.error:
-            raise record.error
-        sound.append(record)
-    if not sound:
-        raise InputError("has no records. Give a file with labelled examples.")
-    return sound
-
-
-def _all_rows(source: Source, input_format: str, options: ReadOptions) -> tuple[list[str], list[Row]]:
-    names, stream = _open_rows(source, input_format, options)
-    rows = [row for row in stream if not row.is_blank]
-    _without_errors(_to_records(rows, source, lambda row: Record(row.fields, source.name, row.line)))
-    return names, rows
-
-
-def _text_record(row: Row, source: Source, columns: Columns, is_table: bool) -> Record:
-    record = columns.record(row, source.name)
-    if is_table:  # spaces before a separator are padding
-        record.text = record.text and record.text.rstrip()
-        record.text_pair = record.text_pair and record.text_pair.rstrip()
-    return record
-
-
-def _read_texts(source: Source, input_format: str, options: ReadOptions) -> list[Record]:
-    if input_format == "conll":
-        raise InputError("holds tagged words, not labelled texts. Use 'finetune ner', or name an --input-format.")
+def _read(source: Source, input_format: str, shape: Shape, options: ReadOptions) -> list[Record]:
     if input_format == "text":
-        raise NoLabelsError("plain text has no labels. Give a CSV, TSV or JSONL file with a label for each text.")
-    names, rows = _all_rows(source, input_format, options)
-    if len(names) == 1:
-        raise NoLabelsError("has one column, so no labels. Give a CSV, TSV or JSONL file with text and label.")
-    if not names and tokens_of(rows[0], options) is not None and not find_column("text", list(rows[0].fields)):
-        raise InputError("holds tagged words, not labelled texts. Use 'finetune ner'.")
-    # Rows from all over the file, since many files are sorted by label.
-    sample = rows[:: len(rows) // SAMPLE_SIZE + 1]
-    columns = choose_columns(names, sample, options, needs_label=True, needs_pair=False)
-    source.findings.append(str(columns))
-    return _without_errors(_to_records(rows, source, lambda row: _text_record(row, source, columns, bool(names))))
-
-
-def _read_tagged(source: Source, input_format: str, options: ReadOptions) -> list[Record]:
+        causes = {"tagged": NO_TAGS, "words": NO_WORD_LABELS}
+        raise NoLabelsError(causes.get(shape, "plain text has no labels. Give a table or JSONL file that has them."))
     if input_format == "conll":
-        records = list(read_conll(source, options, needs_tags=True))
-        options = ReadOptions()  # the flags named columns, and its records have the usual fields
-    elif input_format in ("json", "jsonl"):
-        _, rows = _all_rows(source, input_format, options)
-        records = list(_to_records(rows, source, lambda row: tagged_record(row, source.name, options)))
-    else:
-        raise NoLabelsError(NO_TAGS)
-    records = _without_errors(records)
-    if tagged := [record for record in records if record.tags is not None]:
-        source.findings.append(scheme_name([written_tags(record.fields, options) for record in tagged]))
-    elif any(record.entities is not None for record in records):
-        source.findings.append("character spans")
-    else:
-        raise NoLabelsError(NO_TAGS)
-    return records
+        if shape not in ("tagged", "words"):
+            raise InputError("holds tagged words. Use 'finetune ner' or 'finetune tag', or name an --input-format.")
+        return list(read_conll(source, options, shape, needs_tags=True))
+    names, stream = open_rows(source, input_format, options)
+    rows = [row for row in stream if not row.is_blank]
+    try:
+        convert = _converter(names, sound, source, shape, options) if (sound := _sound(rows)) else None
+    except InputError:
+        if len(sound) == len(rows):
+            raise
+        # A malformed row is the likelier cause.
+        rows, convert = [row for row in rows if row.error], None
+    return list(to_records(rows, source, convert or (lambda row: Record(row.fields, source.name, row.line))))
 
 
-def _stream(path: str | Path, source: Source, options: ReadOptions, pairs: bool) -> Iterator[Record]:
+def _converter(names: list[str], rows: list[Row], source: Source, shape: Shape, options: ReadOptions) -> Convert:
+    if shape == "qa":
+        return questions(names, rows, source, options, labelled=True)
+    if shape == "choice":
+        return multiple_choice(names, rows, source, options, labelled=True)
+    if shape == "tagged":
+        return lambda row: tagged_record(row, source.name, options)
+    if shape == "words":
+        return lambda row: words_record(row, source.name, options)
+    found = "text" if options.text_columns else shape_of_rows(spread(rows), options)
+    # A text with a label may well have its words or entities beside it.
+    if found in ("qa", "choice") or (found != "text" and "text" not in map(str.lower, rows[0].fields)):
+        raise wrong_shape(found)
+    return labelled_texts(names, rows, source, options)
+
+
+def _settle_labels(records: list[Record], source: Source, shape: Shape) -> None:
+    """What only all of a file's labels together can tell."""
+    if shape in ("text", "scored"):
+        read_scores(records, source, is_required=shape == "scored")
+        drop_placeholders(records)
+        if separator := joined_labels(records):
+            events.warn(f"{source.name}: some labels look like several. If they are, pass --multi-label '{separator}'.")
+    elif shape == "qa" and (count := sum(record.answers == [] for record in records)):
+        source.findings.append(f"{counted(count, 'question')} with no answer in the context")
+    elif shape == "words" and records and all(record.tags is None for record in records):
+        raise NoLabelsError(NO_WORD_LABELS)
+    elif shape == "tagged" and records:
+        if written := [record.written_tags for record in records if record.written_tags]:
+            source.findings.append(scheme_name(written))
+        elif any(record.entities is not None for record in records):
+            source.findings.append("character spans")
+        else:
+            raise NoLabelsError(NO_TAGS)
+
+
+def _stream(source: Source, options: ReadOptions, pairs: bool, shape: Shape | None) -> Iterator[Record]:
     # On a pipe, blank lines before the one that tells the format are answered as they come.
     while source.is_live and options.input_format in (None, "text", "jsonl") and (ahead := source.peek(1)):
         if ahead[0][1].strip():
             break
         yield next(read_plain(source, pairs))
-    input_format = choose_format(path, source, None, options)
-    if input_format == "text" or not source.first_line():
+    input_format = choose_format(source.path, source, None, options)
+    if input_format == "text" or source.is_empty(input_format):
         yield from read_plain(source, pairs)
     elif input_format == "conll":
         if pairs:
             raise InputError("holds tagged words, and this task needs two texts. Give a table or JSONL.")
-        yield from read_conll(source, options, needs_tags=False)
+        yield from read_conll(source, options, "words" if shape == "words" else "tagged", needs_tags=False)
     else:
-        names, rows = _open_rows(source, input_format, options)
-        yield from _stream_rows(names, Lookahead(rows), source, options, pairs)
+        names, stream = open_rows(source, input_format, options)
+        rows = Lookahead(stream)
+        # One JSON record on a pipe may be malformed itself, which is no fault of the whole input.
+        sample = _sound(rows.peek(source.sample_size)) if names or not source.is_live else []
+        yield from to_records(rows, source, _unlabelled(names, sample, source, options, pairs, shape))
 
 
-def _stream_rows(
-    names: list[str], rows: Lookahead[Row], source: Source, options: ReadOptions, pairs: bool
-) -> Iterator[Record]:
-    columns = None
+def _unlabelled(
+    names: list[str], sample: list[Row], source: Source, options: ReadOptions, pairs: bool, shape: Shape | None
+) -> Convert:
+    def settle(rows: list[Row]) -> Convert:
+        found = "text" if options.text_columns or pairs else shape_of_rows(rows, options)
+        if (shape or found) in ("qa", "choice"):
+            make = questions if (shape or found) == "qa" else multiple_choice
+            return make(names, rows, source, options, labelled=False)
+        if found in ("qa", "choice") and "text" not in rows[0].fields:
+            raise wrong_shape(found)
+        with_texts = [row for row in sample if pairs or tokens_of(row, options) is None]
+        texts = UnlabelledTexts(names, with_texts, source, options, pairs)
+        words = words_record if shape == "words" else tagged_record
 
-    def has_texts(row: Row) -> bool:
-        return not row.error and not row.is_blank and (pairs or tokens_of(row, options) is None)
+        def convert(row: Row) -> Record:
+            if pairs or tokens_of(row, options) is None:
+                return texts(row)
+            return words(row, source.name, options, needs_tags=False)
 
-    def settle(sample: list[Row]) -> Columns:
-        chosen = choose_columns(names, sample, options, needs_label=False, needs_pair=pairs)
-        source.findings.append(str(chosen))
-        return chosen
+        return convert
+
+    settled = settle(sample) if sample else None
 
     def convert(row: Row) -> Record:
-        nonlocal columns
-        if row.is_blank:
-            return Record(row.fields, source.name, row.line)
-        if not has_texts(row):
-            return tagged_record(row, source.name, options, needs_tags=False)
-        chosen = columns = columns or settle([row])
-        needed = (*chosen.texts[:1], *([chosen.pair] if pairs and chosen.pair else []))
-        if missing := [name for name in needed if find_column(name, list(row.fields)) is None]:
-            if options.text_columns or "text" not in row.fields or "text" in chosen.texts:
-                raise InputError(f"the record has no {listed(missing)}. Give every record the same fields.")
-            chosen = choose_columns(names, [row], options, needs_label=False, needs_pair=pairs)
-        try:
-            return _text_record(row, source, chosen, bool(names))
-        except InputError:  # predict has no use for the label, so its form is no fault
-            return _text_record(row, source, replace(chosen, label=None), bool(names))
+        nonlocal settled
+        settled = settled or settle([row])
+        return settled(row)
 
-    # One JSON record on a pipe may be malformed itself, which is no fault of the whole input.
-    if (names or not source.is_live) and (sample := list(filter(has_texts, rows.peek(source.sample_size)))):
-        columns = settle(sample)
-    return _to_records(rows, source, convert)
+    return convert

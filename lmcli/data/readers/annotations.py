@@ -1,18 +1,21 @@
-"""Tagged text in JSON records: `tokens` with `tags`, or `text` with character spans."""
+"""Tagged text as records: `tokens` with `tags`, or `text` with character spans."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 from lmcli.data.readers.columns import TEXT_NAMES, field, find_column, name_key
 from lmcli.data.readers.labels import label_text
 from lmcli.data.readers.source import Row
-from lmcli.data.records import ReadOptions, Record
+from lmcli.data.readers.values import structured
+from lmcli.data.records import ReadOptions, Record, Shape
 from lmcli.data.tags import Span, iob2_tags, is_tag, tag_problem
 from lmcli.errors import InputError
 
 _TOKEN_NAMES = ("tokens", "words")
 _TAG_NAMES = ("tags", "ner_tags", "ner", "labels", "label")
-_SPAN_NAMES = ("entities", "spans", "ents", "label", "labels")
+_WORD_LABEL_NAMES = ("tags", "upos", "pos_tags", "pos", "labels", "label", "xpos", "ner_tags", "chunk_tags")
+_SPAN_NAMES = ("entities", "spans", "ents", "label", "labels", "annotations")
 
 
 def _first(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
@@ -31,16 +34,57 @@ def _is_words(value: Any) -> bool:
 
 def tokens_of(row: Row, options: ReadOptions) -> list[str] | None:
     value = _asked(row.fields, options.text_columns, (*_TOKEN_NAMES, "text", "sentence"))
+    if isinstance(value, str) and (options.text_columns or value is _first(row.fields, _TOKEN_NAMES)):
+        value = parsed if isinstance(parsed := structured(value), list) and len(parsed) > 0 else value
     return [str(token) for token in value] if _is_words(value) else None
 
 
 def _labels(fields: dict[str, Any], options: ReadOptions, usual: tuple[str, ...]) -> Any:
-    return _asked(fields, (options.label_column,) if options.label_column else (), usual)
+    value = structured(_asked(fields, (options.label_column,) if options.label_column else (), usual))
+    return None if value == "" else value
 
 
-def written_tags(fields: dict[str, Any], options: ReadOptions) -> list[str]:
-    """A record's tags in the file's own scheme."""
-    tags = _labels(fields, options, _TAG_NAMES)
+def tagging_shape(rows: Sequence[Row], options: ReadOptions) -> Shape | None:
+    """Whether the rows hold entities, other labels of words, or neither."""
+    with_words = [row for row in rows if _words(row, options, _labels(row.fields, options, _WORD_LABEL_NAMES))]
+    for row in with_words:
+        tags = _labels(row.fields, options, _TAG_NAMES)
+        if isinstance(tags, list | str) and "O" in (tags.split() if isinstance(tags, str) else tags):
+            return "tagged"
+    spans = (_labels(row.fields, options, _SPAN_NAMES) for row in rows)
+    if any(isinstance(items, list) and items and isinstance(items[0], list | dict) for items in spans):
+        return "tagged"
+    return "words" if 2 * len(with_words) > len(rows) else None
+
+
+def _words(row: Row, options: ReadOptions, tags: Any) -> list[str] | None:
+    """The tokens; or a text's words, where it has a tag for each."""
+    if (tokens := tokens_of(row, options)) is not None:
+        return tokens
+    text = _asked(row.fields, options.text_columns, (*_TOKEN_NAMES, "text", "sentence"))
+    tags = tags.split() if isinstance(tags, str) else tags
+    if isinstance(text, str) and _is_words(tags) and tags and all(isinstance(tag, str) for tag in tags):
+        is_told = (len(tags) > 2 and len(tags) == len(text.split())) or all(map(is_tag, tags))
+        return text.split() if is_told else None
+    return None
+
+
+def words_record(row: Row, source: str, options: ReadOptions, needs_tags: bool = True) -> Record:
+    tags = _labels(row.fields, options, _WORD_LABEL_NAMES)
+    text = _asked(row.fields, options.text_columns, (*_TOKEN_NAMES, "text", "sentence"))
+    if (tokens := tokens_of(row, options)) is None and not isinstance(text, str):
+        raise InputError("the record has neither 'tokens' nor 'text'. Name the field with --text-column.")
+    tokens = text.split() if tokens is None else tokens
+    record = Record(row.fields, source, row.line, " ".join(tokens), tokens=tokens)
+    if needs_tags and tags is not None:
+        tags = tags.split() if isinstance(tags, str) else tags
+        if not _is_words(tags):
+            raise InputError('the tags are not a list of labels. Write them as in ["DET", "NOUN"].')
+        record.tags = _one_each([label_text(tag) or "_" for tag in tags], len(tokens))
+    return record
+
+
+def _written_tags(tags: Any) -> list[str]:
     if isinstance(tags, str):
         return tags.split()
     if not isinstance(tags, list) or not all(isinstance(tag, str) for tag in tags):
@@ -49,15 +93,17 @@ def written_tags(fields: dict[str, Any], options: ReadOptions) -> list[str]:
 
 
 def tagged_record(row: Row, source: str, options: ReadOptions, needs_tags: bool = True) -> Record:
-    record = Record(row.fields, source, row.line, tokens=tokens_of(row, options))
     text_names = tuple(name for name in ("text", *row.fields) if name_key(name) in TEXT_NAMES)
     text = _asked(row.fields, options.text_columns, text_names)
     tags, spans = _labels(row.fields, options, _TAG_NAMES), _labels(row.fields, options, _SPAN_NAMES)
+    record = Record(row.fields, source, row.line, tokens=_words(row, options, tags))
     try:
-        if record.tokens is not None and (_is_words(tags) or not isinstance(text, str) or spans is None):
+        has_tags = _is_words(tags) or isinstance(tags, str)
+        if record.tokens is not None and (has_tags or not isinstance(text, str) or spans is None):
             record.text = text if isinstance(text, str) else " ".join(record.tokens)
             if tags is not None:
-                record.tags = _checked(written_tags(row.fields, options), len(record.tokens))
+                written = _written_tags(tags)
+                record.tags, record.written_tags = _checked(written, len(record.tokens)), written
         elif isinstance(text, str):
             record.text, record.tokens = text, None
             record.entities = None if spans is None else _entities(spans, text)
@@ -69,9 +115,14 @@ def tagged_record(row: Row, source: str, options: ReadOptions, needs_tags: bool 
     return record
 
 
-def _checked(tags: list[str], count: int) -> list[str]:
+def _one_each(tags: list[str], count: int) -> list[str]:
     if len(tags) != count:
         raise InputError(f"there are {count} tokens and {len(tags)} tags. Give each token one tag.")
+    return tags
+
+
+def _checked(tags: list[str], count: int) -> list[str]:
+    _one_each(tags, count)
     bare_types = not any(is_tag(tag) and len(tag) > 1 for tag in tags)
     if problem := next(filter(None, (tag_problem(tag, bare_types) for tag in tags)), None):
         raise InputError(problem)

@@ -1,6 +1,5 @@
 """Which columns hold the text and the label: as asked, else by name, else by what is in them."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,8 +7,9 @@ from functools import lru_cache
 from itertools import permutations
 from typing import Any
 
-from lmcli.data.readers.labels import NoLabelsError, label_key, label_text
+from lmcli.data.readers.labels import NoLabelsError, label_key
 from lmcli.data.readers.source import Row
+from lmcli.data.readers.values import as_text
 from lmcli.data.records import ReadOptions, Record
 from lmcli.errors import InputError
 
@@ -22,10 +22,16 @@ _TEXT_RANKS = (
 _LABEL_RANKS = (
     "label",
     "labels goldlabel gold",
-    "class category target sentiment polarity intent topic emotion y",
+    "class classindex category target sentiment polarity intent topic emotion y",
     "score rating stars",
 )
-_PAIRS = (("text", "textpair"), ("premise", "hypothesis"), ("question", "sentence"), ("query", "passage"))
+_PAIRS = (
+    ("text", "textpair"),
+    ("premise", "hypothesis"),
+    ("question", "sentence"),
+    ("query", "passage"),
+    ("question", "passage"),
+)
 TEXT_NAMES = frozenset(" ".join(_TEXT_RANKS).split()) | {"premise", "sentence1", "text1", "texta"}
 LABEL_NAMES = frozenset(" ".join(_LABEL_RANKS).split())
 
@@ -48,8 +54,23 @@ def is_identifier(name: str) -> bool:
 
 
 def listed(names: Iterable[str]) -> str:
-    shown = [f"'{name[:30]}'" for name in names]
-    return ", ".join(shown[:16]) + ", ..." * (len(shown) > 16)
+    shown = [f"'{name[:40]}'" for name in names]
+    return ", ".join(shown[:16]) + f" and {len(shown) - 16:,} more" * (len(shown) > 16)
+
+
+def roles(**columns: Sequence[str | None]) -> str:
+    """Which columns were taken for what: `text from 'review', label from 'stars'`."""
+    return ", ".join(f"{role} from {listed(filter(None, names))}" for role, names in columns.items() if any(names))
+
+
+def names_of(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.fields))
+
+
+def first_named(names: Sequence[str], keys: Iterable[str]) -> str | None:
+    """The column that has the first of these `name_key`s."""
+    by_key = {name_key(name): name for name in reversed(names)}
+    return next((by_key[key] for key in keys if key in by_key), None)
 
 
 def find_column(asked: str, names: Sequence[str]) -> str | None:
@@ -60,8 +81,12 @@ def find_column(asked: str, names: Sequence[str]) -> str | None:
     return names[int(asked) - 1] if asked.isdecimal() and 0 < int(asked) <= len(names) else None
 
 
-def no_such_column(asked: str, flag: str, names: Sequence[str]) -> str:
-    return f"there is no column '{asked}'. Give {flag} one of {listed(names)}, or a number up to {len(names)}."
+def asked_column(asked: str, flag: str, names: Sequence[str], error: type[InputError] = InputError) -> str:
+    if (name := find_column(asked, names)) is None:
+        raise error(
+            f"there is no column '{asked}'. Give {flag} one of {listed(names)}, or a number up to {len(names)}."
+        )
+    return name
 
 
 def field(fields: dict[str, Any], name: str) -> Any:
@@ -78,8 +103,7 @@ class Columns:
     label: str | None
 
     def __str__(self) -> str:
-        roles = {"text": self.texts, "pair": self.pair and [self.pair], "label": self.label and [self.label]}
-        return ", ".join(f"{role} from {listed(names)}" for role, names in roles.items() if names)
+        return roles(text=self.texts, pair=[self.pair], label=[self.label])
 
     def record(self, row: Row, source: str) -> Record:
         parts = [text for name in self.texts if (text := _text(row, name)) is not None]
@@ -89,7 +113,6 @@ class Columns:
             row.line,
             text=" ".join(filter(None, parts)) if parts else None,
             text_pair=None if self.pair is None else _text(row, self.pair),
-            label=None if self.label is None else label_text(field(row.fields, self.label)),
         )
 
 
@@ -97,10 +120,10 @@ def _text(row: Row, name: str) -> str | None:
     value = field(row.fields, name)
     if isinstance(value, list | dict):
         raise InputError(f"'{name}' holds a list or an object, not text. Name another --text-column.")
-    return value if value is None or isinstance(value, str) else json.dumps(value)
+    return as_text(value, name)
 
 
-class _Sample:
+class Sample:
     """The values of each column over some rows."""
 
     def __init__(self, names: Sequence[str], rows: Sequence[Row]):
@@ -134,20 +157,31 @@ class _Sample:
     def is_varied(self, name: str) -> bool:
         return 3 * self.distinct(name) > 2 * len(self.values[name])
 
+    def is_diverse(self, name: str) -> bool:
+        """More values than categories would have, though options such as "none" recur."""
+        return self.is_varied(name) or self.distinct(name) > 50
+
+
+def binary_columns(names: Sequence[str], rows: Sequence[Row], options: ReadOptions) -> list[str]:
+    """For several labels a text: the columns of 0 and 1 that stand for a label each, if there are such."""
+    sample = Sample(names, rows)
+    if options.label_column:
+        asked = [] if find_column(options.label_column, sample.names) else options.label_column.split(",")
+        return [asked_column(name.strip(), "--label-column", sample.names, NoLabelsError) for name in asked]
+    marks = ({"0", "1", "-1"}, {"true", "false"}, {"yes", "no"})
+    values = {name: set(map(label_key, sample.values[name])) for name in sample.names if not is_identifier(name)}
+    binary = [name for name, found in values.items() if found and any(found <= pair for pair in marks)]
+    is_named = set(sample.by_rank(_LABEL_RANKS[:2], sample.names)) - set(binary)
+    return binary if len(binary) > 1 and not is_named else []
+
 
 def choose_columns(
-    names: Sequence[str], rows: Sequence[Row], options: ReadOptions, *, needs_label: bool, needs_pair: bool
+    names: Sequence[str], rows: Sequence[Row], options: ReadOptions, *, needs_label: bool, needs_pair: bool = False
 ) -> Columns:
     """`names` is a table's header, if there is one; `rows` are the rows to judge by."""
-    sample = _Sample(names, rows)
-
-    def asked(column: str, flag: str) -> str:
-        if (name := find_column(column, sample.names)) is None:
-            raise InputError(no_such_column(column, flag, sample.names))
-        return name
-
-    texts = tuple(asked(column, "--text-column") for column in options.text_columns)
-    pair = asked(options.pair_column, "--pair-column") if options.pair_column else None
+    sample = Sample(names, rows)
+    texts = tuple(asked_column(column, "--text-column", sample.names) for column in options.text_columns)
+    pair = asked_column(options.pair_column, "--pair-column", sample.names) if options.pair_column else None
     label = find_column(options.label_column, sample.names) if options.label_column else None
     if not texts:
         free = [name for name in sample.names if name not in (pair, label)]
@@ -157,9 +191,10 @@ def choose_columns(
     if needs_pair and pair is None and (pair := find_column("text_pair", free)) is None:
         raise InputError(f"this task needs two texts. Name the second with --pair-column: {listed(free)}.")
     if needs_label and label is None:
-        if options.label_column:
-            raise NoLabelsError(no_such_column(options.label_column, "--label-column", sample.names))
-        label = _find_label(sample, free)
+        asked = options.label_column
+        label = (
+            asked_column(asked, "--label-column", sample.names, NoLabelsError) if asked else _find_label(sample, free)
+        )
     elif needs_label and label not in free:
         raise InputError(f"column '{label}' cannot be both text and label. Name another --label-column.")
     elif label is None and len(named := sample.by_rank(_LABEL_RANKS, free)) == 1:
@@ -174,12 +209,8 @@ def _are_twins(first: str, second: str) -> bool:
     return by_number or (len(one) > 1 and one[-1] == "a" and one[:-1] + "b" == two)
 
 
-def _find_texts(sample: _Sample, free: list[str], needs_pair: bool) -> tuple[str, str | None]:
+def _find_texts(sample: Sample, free: list[str], needs_pair: bool) -> tuple[str, str | None]:
     keys = {name_key(name): name for name in free}
-    if "paragraphs" in keys or {"context", "question", "answers"} <= keys.keys():
-        raise InputError("holds questions with answer spans, which lmcli does not train on or answer.")
-    if keys.keys() & {"choices", "choice1", "endings", "ending0"}:
-        raise InputError("holds multiple-choice items, which lmcli does not train on or answer.")
     for first, second in _PAIRS:
         if first in keys and second in keys:
             return keys[first], keys[second]
@@ -187,6 +218,8 @@ def _find_texts(sample: _Sample, free: list[str], needs_pair: bool) -> tuple[str
     prose = [name for name in free if sample.is_prose(name) and name_key(name) not in LABEL_NAMES]
     likely = [name for name in free if name in prose or name_key(name).rstrip("12ab") in TEXT_NAMES]
     twins = [pair for pair in permutations(likely[:50], 2) if _are_twins(*pair)]
+    # `sentence1` comes before `sentence1_parse`.
+    twins = [pair for pair in twins if name_key(pair[0])[:-1] in (*TEXT_NAMES, "question")] or twins
     if len(twins) == 1 and (needs_pair or "text" not in keys):
         return twins[0]
     if needs_pair and len(prose) == 2:
@@ -207,10 +240,11 @@ def _find_texts(sample: _Sample, free: list[str], needs_pair: bool) -> tuple[str
     )
 
 
-def _find_label(sample: _Sample, free: list[str]) -> str:
+def _find_label(sample: Sample, free: list[str]) -> str:
     others = [name for name in free if sample.values[name] and not is_identifier(name)]
     classes = [name for name in others if sample.distinct(name) > 1 and not sample.is_varied(name)]
-    candidates = sample.by_rank(_LABEL_RANKS, free) or classes
+    named = sample.by_rank(_LABEL_RANKS, free) or sample.by_rank(["tags categories topics genres classes"], free)
+    candidates = named or classes
     if not candidates and len(others) == 1 and not sample.is_prose(others[0]):
         # With many classes little repeats, and in a few rows nothing need.
         count = len(sample.values[others[0]])

@@ -16,6 +16,10 @@ NO_TAGS = (
     "has no entity tags. Give CoNLL (a word and a tag such as O or B-PER on each line), "
     "or JSONL with 'tokens' and 'tags' or with 'text' and 'entities'."
 )
+NO_WORD_LABELS = (
+    "has no label for each word. Give CoNLL-U, CoNLL (a word and its label on each line), "
+    "or JSONL with 'tokens' and 'tags'."
+)
 
 
 class NoLabelsError(InputError):
@@ -40,11 +44,21 @@ def label_key(label: str) -> str:
     return " ".join(label.casefold().split())
 
 
+def drop_placeholders(records: Sequence[Record]) -> None:
+    """Beside two or more classes that are words, a dash stands where nobody agreed on one."""
+    others = {record.label for record in records if record.label} - {"-"}
+    if len(others) > 1 and all(label[0].isalpha() and len(label) > 1 for label in others):
+        for record in records:
+            record.label = None if record.label == "-" else record.label
+
+
 def _names(records: Sequence[Record]) -> Iterable[str]:
     for record in records:
         if record.label is not None:
             yield record.label
-        yield from (tag[2:] for tag in record.tags or () if tag != OUTSIDE)
+        yield from record.labels or ()
+        if record.written_tags:  # other labels of words stay as they are: the lemmas `US` and `us` differ
+            yield from (tag[2:] for tag in record.tags or () if tag != OUTSIDE)
         yield from (entity.type for entity in record.entities or ())
 
 
@@ -63,7 +77,9 @@ def unify_spellings(records: Sequence[Record]) -> None:
     for record in records:
         if record.label is not None:
             record.label = respelled.get(record.label, record.label)
-        if record.tags:
+        if record.labels:
+            record.labels = list(dict.fromkeys(respelled.get(label, label) for label in record.labels))
+        if record.tags and record.written_tags:
             record.tags = [tag[:2] + respelled.get(tag[2:], tag[2:]) for tag in record.tags]
         if record.entities:
             record.entities = [Span(respelled.get(kind, kind), *ends) for kind, *ends in record.entities]

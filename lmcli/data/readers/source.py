@@ -1,12 +1,14 @@
 """An input as numbered lines, which a reader can look ahead in before it commits to a reading."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
+from lmcli import events
+from lmcli.data.records import Record
 from lmcli.data.textfile import read_lines, source_name
 from lmcli.errors import InputError
 
@@ -51,9 +53,34 @@ class Source(Lookahead[tuple[int, str]]):
 
     def __init__(self, path: str | Path, encoding: str | None, sample_size: int | None):
         super().__init__(enumerate(read_lines(path, encoding), 1))
+        self.path = path
         self.name = source_name(path)
         self.sample_size = sample_size
         self.findings: list[str] = []
+        self.separator: str | None = None  # of a table's cells
+        self._mends: dict[tuple[str, str], tuple[int, int]] = {}  # to a count and the first line
+
+    @property
+    def is_padded(self) -> bool:
+        return self.separator is not None
+
+    def mend(self, what: str, noun: str, line: int) -> None:
+        """Count a repair. `what` has `{}` where the count and the noun go."""
+        count, first = self._mends.get((what, noun), (0, line))
+        self._mends[what, noun] = count + 1, first
+
+    def report(self, total: str = "") -> None:
+        """Say what was found since the last report, in one line."""
+        if self.findings:
+            events.note(f"{self.name}: {', '.join(self.findings)}{total and '; '}{total}.")
+            self.findings.clear()
+
+    def report_mends(self) -> None:
+        for (what, noun), (count, line) in self._mends.items():
+            events.warn(f"{self.name}: {what.format(counted(count, noun))} (first at line {line}).")
+
+    def is_empty(self, input_format: str) -> bool:
+        return not self.first_line()
 
     @property
     def is_live(self) -> bool:
@@ -78,12 +105,22 @@ class Row:
     fields: dict[str, Any]
     line: int
     error: InputError | None = None
+    own: dict[str, Any] | None = None  # the fields as the file has them, where `fields` were made flat
+    file: str | None = None  # where a source is made of many
 
     @property
     def is_blank(self) -> bool:
         return self.error is None and all(
             value is None or (isinstance(value, str) and not value.strip()) for value in self.fields.values()
         )
+
+
+Convert = Callable[[Row], Record]
+
+
+def spread(rows: Sequence[Row]) -> Sequence[Row]:
+    """A sample from all over the file, since many files are sorted by label."""
+    return rows[:: len(rows) // SAMPLE_SIZE + 1]
 
 
 def counted(count: int, noun: str) -> str:

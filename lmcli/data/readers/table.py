@@ -15,6 +15,8 @@ from lmcli.errors import InputError
 # In order of trust: prose holds many commas and few tabs.
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
 _MAX_TITLE_ROWS = 20
+_QUESTION_NAMES = {"question", "context", "startphrase"}
+_ANSWER_NAMES = {"answer", "answers", "answertext"}
 _MAX_CELL_CHARACTERS = 1 << 24
 
 csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
@@ -62,10 +64,13 @@ def _usual_width(rows: Sequence[Cells]) -> tuple[int, float]:
 def _known_names(cells: Cells, options: ReadOptions) -> int:
     """How many kinds of column (text, label, identifier, asked for) these cells name."""
     keys = {name_key(cell) for cell in cells if len(cell) < 80}
-    columns = (*options.text_columns, options.pair_column, options.label_column)
+    columns = (*options.text_columns, options.pair_column, options.label_column, *options.choice_columns)
     asked = {name_key(column) for column in columns if column and not column.isdecimal()}
     has_identifier = any(is_identifier(cell) for cell in cells if " " not in cell)
-    return sum(bool(keys & names) for names in (TEXT_NAMES, LABEL_NAMES, asked)) + has_identifier
+    return (
+        sum(bool(keys & names) for names in (TEXT_NAMES | _QUESTION_NAMES, LABEL_NAMES | _ANSWER_NAMES, asked))
+        + has_identifier
+    )
 
 
 def _commas_are_prose(lines: Sequence[str], rows: Sequence[Cells]) -> bool:
@@ -173,7 +178,7 @@ class Table:
         lines = source.head()
         separator = hint[1] if hint else _choose_separator(lines, options)
         # With one column nothing is split, and the reader never passes a NUL.
-        self._separator = separator or "\0"
+        self._separator = source.separator = separator or "\0"
         self._is_quoted: bool | None = None if separator in ("\t", None) else True
         rows = list(_trial_rows(lines, self._separator))
         start, is_named = _find_header(rows, options) if rows else (0, False)

@@ -43,7 +43,7 @@ def test_nan_and_half_an_emoji(labelled):
         ('[\n{"text": "a", "label": 1},\n{"text": "b",\n "label": oops}\n]', "line 4: not valid JSON"),
         ('[\n{"text": "a", "label": 1},\n', "cut short"),
         ('{"text": "a", "label": 1}\n7\n', "line 2: a record must be a JSON object"),
-        ('{"text": "a", "label": [1, 2]}', "line 1: the label is a list"),
+        ('{"text": "a", "label": {"b": 2}}', "line 1: the label is a list or an object"),
         ('{"text": {"en": "a"}, "label": 1}', "line 1: 'text' holds a list or an object"),
         pytest.param('{"text": ' + "[" * 100_000, "line 1: .*nested too deeply", id="deep"),
         ('{"context": "a", "question": "b", "answers": []}', "answer spans"),

@@ -78,10 +78,6 @@ def test_spellings_of_a_label_are_one(labelled, messages):
     assert "'very  GOOD' as 'Very good'" in messages[-1]
 
 
-def test_scores_keep_their_spelling(labelled):
-    assert labelled("text;score\na;2,5\nb;3\nc;3,0\n") == [("a", "2,5"), ("b", "3"), ("c", "3,0")]
-
-
 def test_one_note_says_what_was_found_and_records_know_their_lines(write, messages):
     path = write("a.csv", 'Survey\nid;review;class\n1;"a\nb";x\n2;c;y\n')
     records = read_records(path, "text", ReadOptions())
@@ -103,7 +99,6 @@ def test_one_note_says_what_was_found_and_records_know_their_lines(write, messag
         ("One sentence here.\nAnd another one.\n", "no labels"),
         ("Well, here it is\nSo, that was that\nThen, nothing more\n", "no labels"),
         ("Ada B-PER\nleft O\n\nHi O\n", "finetune ner"),
-        ("__label__a some words\n", "fastText"),
     ],
 )
 def test_refusals(labelled, content, message):

@@ -1,0 +1,43 @@
+"""Lists and objects that a table's cell holds as text, as pandas and annotation tools write them."""
+
+import ast
+import json
+import re
+import warnings
+from typing import Any
+
+from lmcli.errors import InputError
+
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-+]?\d+(?:\.\d*)?"""
+# NumPy leaves out the commas, and Python would join the strings of such a list into one.
+_FLAT_LIST = re.compile(rf"\[\s*(?:(?:{_ITEM})(?:\s*,\s*|\s+|(?=\])))*+\]", re.DOTALL)
+_ARRAY_CALL = re.compile(r"\barray\((\[.*?\])(?:,\s+dtype=[^)]+)?\)", re.DOTALL)
+_LONGEST_LITERAL = 1 << 20
+
+
+def structured(value: Any) -> Any:
+    """The list or object that a cell spells out; any other value as it is."""
+    if not isinstance(value, str) or len(value) > _LONGEST_LITERAL:
+        return value
+    if (text := value.strip())[:1] + text[-1:] not in ("[]", "{}"):
+        return value
+    try:
+        return json.loads(text, parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        pass
+    if _FLAT_LIST.fullmatch(text):
+        text = f"[{','.join(re.findall(_ITEM, text, re.DOTALL))}]"
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of unknown escapes
+            return json.loads(json.dumps(ast.literal_eval(_ARRAY_CALL.sub(r"\1", text))))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return value
+
+
+def as_text(value: Any, name: str) -> str | None:
+    """A field as text: a number as JSON writes it, and a list of sentences joined."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return " ".join(value)
+    if isinstance(value, list | dict):
+        raise InputError(f"'{name}' holds a list or an object, not text. Name another column.")
+    return value if value is None or isinstance(value, str) else json.dumps(value)
