@@ -7,8 +7,12 @@ import numpy as np
 
 from lmcli.errors import InputError
 
-# "pooler" alone is BERT's stored pooler with nothing above it; "span" is extractive QA's start and end.
-Head = Literal["lm", "nsp", "pooler", "sequence", "token", "span"]
+# "pooler" alone is BERT's stored pooler with nothing above it; "span" is extractive QA's start and end;
+# "choice" gives each option's sequence one score.
+Head = Literal["lm", "nsp", "pooler", "sequence", "token", "span", "choice"]
+CLASSIFIER_HEADS: tuple[Head, ...] = ("sequence", "token", "span", "choice")
+# What a sequence head's outputs mean, as config.json spells it.
+Problem = Literal["single_label_classification", "multi_label_classification", "regression"]
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
 
 
@@ -54,6 +58,7 @@ class ModelConfig:
     pooler_activation: Activation | None = None  # None: the family has no pooler
     pooling: Literal["first", "last", "mean"] = "first"
     sequence_bias: bool = True
+    bilstm_width: int = 0  # of each direction. A BiLSTM stands in for the family's own layers under the classifier
 
     # Entries of config.json that change no computation here and are written back as they came.
     extra: dict[str, Any] = field(default_factory=dict, compare=False)
@@ -84,15 +89,38 @@ class ModelConfig:
         return self.windows[layer] if self.windows else None
 
     def pooled_rows(self, length: int) -> np.ndarray:
-        """The rows of a sequence that a sequence head reads."""
-        if self.pooling == "mean":
+        """The rows of a sequence that a sequence or choice head reads."""
+        if self.pooling == "mean" or self.bilstm_width:
             return np.arange(length)
         return np.array([0 if self.pooling == "first" else length - 1])
 
     @property
+    def classifier(self) -> Head | None:
+        """The one head that fine-tuning gave it."""
+        return next((head for head in CLASSIFIER_HEADS if head in self.heads), None)
+
+    @property
+    def problem(self) -> Problem:
+        stated = self.extra.get("problem_type")
+        if stated in ("multi_label_classification", "regression"):
+            return stated
+        return "regression" if len(self.labels) == 1 else "single_label_classification"
+
+    @property
+    def scores_options(self) -> bool:
+        """A decoder does so through a sequence head with one output."""
+        return "choice" in self.heads or ("sequence" in self.heads and self.extra.get("finetuning_task") == "choice")
+
+    @property
+    def _family_heads(self) -> set[Head]:
+        """The heads that read through the family's layers, of which "choice" has those of "sequence"."""
+        heads = set(self.heads) - set(CLASSIFIER_HEADS if self.bilstm_width else ())
+        return {"sequence" if head == "choice" else head for head in heads}
+
+    @property
     def has_pooler(self) -> bool:
-        return self.pooler_activation is not None and bool({"pooler", "nsp", "sequence"} & set(self.heads))
+        return self.pooler_activation is not None and bool({"pooler", "nsp", "sequence"} & self._family_heads)
 
     @property
     def has_transform(self) -> bool:
-        return bool(set(self.transform_before) & set(self.heads))
+        return bool(set(self.transform_before) & self._family_heads)

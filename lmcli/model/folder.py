@@ -65,6 +65,12 @@ def save_network(network: Network, folder: Path, special: SpecialIds) -> None:
     write_json(folder / CONFIG_FILE, dict(sorted(entries.items())))
 
 
+def with_heads(config: ModelConfig, heads: tuple[Head, ...], labels: tuple[str, ...], **entries: str) -> ModelConfig:
+    """The config for new heads. `entries` of config.json say what their outputs mean, in place of the old ones."""
+    extra = {key: value for key, value in config.extra.items() if key not in (*_HEAD_ENTRIES, "id2label")}
+    return replace(config, heads=heads, labels=labels, extra=extra | entries)
+
+
 @contextmanager
 def _blaming(path: str | Path) -> Iterator[None]:
     try:
@@ -104,7 +110,7 @@ def _with_stored_heads(config: ModelConfig, settings: Settings, stored: StoredWe
     heads = [head for head in known if _is_stored(head, config, classes, stored)]
     classifiers = [head for head in heads if "classifier" in known[head].names]
     # The network has one classifier, and a pooler under another head is part of that head.
-    surplus = [*classifiers[1:], *(["pooler"] if {"nsp", "sequence"} & set(heads) else [])]
+    surplus = [*classifiers[1:], *(["pooler"] if {"nsp", "sequence", "choice"} & set(heads) else [])]
     heads = [head for head in heads if head not in surplus]
 
     labels: tuple[str, ...] = ()
@@ -185,6 +191,6 @@ def _check_expressible(config: ModelConfig, computation: dict[str, Any]) -> None
     """A folder that would load as another model is never written."""
     read_back = asdict(replace(config_from_json(computation), heads=config.heads, labels=config.labels))
     lost = [name for name, value in asdict(config).items() if name != "extra" and value != read_back[name]]
-    lost += [f"{head} head" for head in config.heads if head not in FAMILIES[config.family].heads]
+    lost += [f"{head} head" for head in config.heads if head not in FAMILIES[config.family].heads_for(config)]
     if lost:
         raise LmcliError(f"a {config.family} folder cannot hold this model's {', '.join(lost)}.")

@@ -50,6 +50,16 @@ def with_new_heads(trained: Network, config: ModelConfig, seed: int) -> Network:
 
 
 @torch.no_grad()
+def add_tokens(network: Network, like: dict[int, int]) -> None:
+    """Grow trained weights to the config's vocabulary. Each new token starts as a copy of the one it is `like`."""
+    rows = torch.arange(network.config.vocab_size)
+    rows[list(like)] = torch.tensor(list(like.values()))
+    for name, weight in network.named_parameters():
+        if name.startswith(("transformer.embeddings.tokens.", "lm_output.", "lm_bias")):
+            weight.data = weight[rows]
+
+
+@torch.no_grad()
 def set_output_bias(network: Network, log_probs: np.ndarray) -> None:
     """Start as the unigram model, so that no steps go on learning word frequencies."""
     if network.lm_bias is not None:

@@ -1,16 +1,18 @@
 """The transformer with the heads that its config names."""
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from lmcli.data.packing import Packed
 from lmcli.kernels.dropout import dropout
+from lmcli.kernels.linear import linear
 from lmcli.kernels.loss import score_targets, summed_cross_entropy
 from lmcli.kernels.transfer import to_device
+from lmcli.model.classifiers import BiLstm, Classifier
 from lmcli.model.config import Head, ModelConfig
 from lmcli.model.inputs import KeyValueCache, prepare_inputs
 from lmcli.model.layers import ACTIVATIONS, Linear, make_norm
@@ -36,6 +38,7 @@ class Network(nn.Module):
         self.config = config
         self.attention_backend = "torch"
         self.compute_dtype = torch.float32
+        self.compiled_forward: Callable[[Packed], Tensor] | None = None  # set during a compiled training pass
         width, heads = config.width, config.heads
         self.transformer = Transformer(config)
         if config.has_transform:
@@ -47,10 +50,12 @@ class Network(nn.Module):
         self.lm_bias = nn.Parameter(torch.zeros(config.vocab_size)) if "lm" in heads and config.lm_bias else None
         if "nsp" in heads:
             self.nsp = Linear(width, 2)
-        if "sequence" in heads:
-            self.classifier = Linear(width, len(config.labels), bias=config.sequence_bias)
-        elif "token" in heads or "span" in heads:
-            self.classifier = Linear(width, 2 if "span" in heads else len(config.labels))
+        if head := config.classifier:
+            if config.bilstm_width:
+                self.bilstm = BiLstm(width, config.bilstm_width)
+            outputs = {"span": 2, "choice": 1}.get(head, len(config.labels))
+            has_bias = head != "sequence" or config.sequence_bias or config.bilstm_width > 0
+            self.classifier = Classifier(2 * config.bilstm_width or width, outputs, bias=has_bias)
 
     @property
     def device(self) -> torch.device:
@@ -75,6 +80,8 @@ class Network(nn.Module):
         return to_device(array, self.device)
 
     def forward(self, packed: Packed, past: KeyValueCache | None = None, slots: np.ndarray | None = None) -> Tensor:
+        if self.compiled_forward is not None:
+            return self.compiled_forward(packed)
         return self.transformer(prepare_inputs(packed, self.config, self.device, self.attention_backend, past, slots))
 
     def _features(self, hidden: Tensor, head: Head) -> Tensor:
@@ -86,25 +93,32 @@ class Network(nn.Module):
             hidden = dropout(hidden, self.config.classifier_dropout * self.training)
         return hidden
 
-    def _lm_operands(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def lm_operands(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         output = self.transformer.embeddings.tokens if self.config.tied else self.lm_output
         return self._features(hidden, "lm"), output.weight, self.lm_bias
 
     def lm_logits(self, hidden: Tensor) -> Tensor:
         """[rows, vocabulary], so only for a few rows; `lm_loss` and `lm_scores` take any number."""
-        return functional.linear(*self._lm_operands(hidden)).float()
+        return linear(*self.lm_operands(hidden)).float()
 
     def lm_loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        return summed_cross_entropy(*self._lm_operands(hidden), targets)
+        return summed_cross_entropy(*self.lm_operands(hidden), targets)
 
     def lm_scores(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return score_targets(*self._lm_operands(hidden), targets)
+        return score_targets(*self.lm_operands(hidden), targets)
 
     def nsp_logits(self, first_rows: Tensor) -> Tensor:
         """[sequences, 2]: is next, is random."""
         return self.nsp(self._features(first_rows, "nsp")).float()
 
-    def token_logits(self, hidden: Tensor) -> Tensor:
+    def _bilstm_states(self, hidden: Tensor, packed: Packed) -> Tensor:
+        rate = self.config.classifier_dropout * self.training
+        return dropout(self.bilstm.over_rows(dropout(hidden, rate), packed.row_offsets), rate)
+
+    def token_logits(self, hidden: Tensor, packed: Packed | None = None) -> Tensor:
+        """Only a BiLSTM needs `packed`, to know where sequences end."""
+        if self.config.bilstm_width and packed is not None:
+            return self.classifier(self._bilstm_states(hidden, packed))
         head: Head = "span" if "span" in self.config.heads else "token"
         return self.classifier(self._features(hidden, head)).float()
 
@@ -116,6 +130,8 @@ class Network(nn.Module):
         return (belongs.to(hidden.dtype) @ hidden).float() / counts[:, None].clamp(min=1)
 
     def sequence_logits(self, hidden: Tensor, packed: Packed) -> Tensor:
+        if self.config.bilstm_width:
+            return self.classifier(self.mean_of_rows(self._bilstm_states(hidden, packed), packed))
         if self.config.pooling == "mean":
             hidden = self.mean_of_rows(hidden, packed)
         return self.classifier(self._features(hidden, "sequence")).float()

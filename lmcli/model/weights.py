@@ -61,9 +61,9 @@ def links(config: ModelConfig, parameters: Iterable[tuple[str, nn.Parameter]]) -
     query_and_key_rows = [count * config.head_size for count in (config.attention_heads, config.key_value_heads)]
     part_rows = {2: [config.mlp_width] * 2, 3: [*query_and_key_rows, query_and_key_rows[1]]}
     for name, parameter in parameters:
-        layer = re.search(r"\d+", name)
-        if name in modules:
-            stored = list(modules[name])
+        layer = re.search(r"(?<=blocks\.)\d+", name)
+        if name in modules or name.startswith("bilstm."):
+            stored = list(modules.get(name, (name,)))
         else:
             module, kind = re.sub(r"\d+", "{n}", name).rsplit(".", 1)
             stored = [f"{part.format(n=layer and layer[0])}.{kind}" for part in modules[module]]
@@ -203,9 +203,9 @@ class StoredWeights:
 
 
 def write_weights(network: Network, folder: Path) -> None:
-    config, tensors = network.config, {}
+    config, weights, tensors = network.config, network.state_dict(), {}
     for link in links(config, network.named_parameters()):
-        whole = link.parameter.detach().to("cpu", torch.float32)
+        whole = weights[link.name].to("cpu", torch.float32)
         pieces = [whole.T] if link.transposed else whole.split([part.shape[0] for part in link.parts])
         for part, piece in zip(link.parts, pieces, strict=True):
             tensors[part.names[0]] = piece.contiguous()

@@ -1,38 +1,44 @@
 """`lmcli finetune`: teach a pretrained model a task from labelled data, and keep its best epoch."""
 
-import hashlib
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from lmcli import events
 from lmcli.data.order import Order
-from lmcli.data.readers.labels import label_key
-from lmcli.data.records import ReadOptions
-from lmcli.data.splits import Split, training_splits
+from lmcli.data.records import Record
+from lmcli.data.splits import training_splits
+from lmcli.data.textfile import lasting_name
+from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
-from lmcli.model.config import ModelConfig
-from lmcli.model.initialisation import new_network, with_new_heads
+from lmcli.model.config import ModelConfig, Problem
 from lmcli.model.network import Network
 from lmcli.runtime.device import measure_flops
+from lmcli.stages.adaptation import Adaptation
 from lmcli.stages.inputs import newest_pretrained_model, open_model_source
 from lmcli.stages.models import load_model, sequence_length, trained_context, write_model
 from lmcli.stages.options import FinetuneOptions, FinetuneTask, check_choice
 from lmcli.stages.placement import Placement, run_placed
+from lmcli.stages.supervised import (
+    SUPERVISED_TASKS,
+    check_flags,
+    content_hash,
+    settings_as_json,
+    task_kind,
+    with_options,
+)
 from lmcli.stages.training_run import TrainingRun, weights_hash, with_dropout
 from lmcli.store.manifest import file_hash
-from lmcli.tasks.base import Example
-from lmcli.tasks.classify import Classification
-from lmcli.tasks.labels import listed
-from lmcli.tasks.ner import EntityRecognition
-from lmcli.tasks.supervised import SupervisedTask
+from lmcli.store.workspace import cache_folder
+from lmcli.tasks.base import Example, Run
+from lmcli.tasks.extremes import LOW_AND_HIGH, Extremes
+from lmcli.tasks.features import FeatureCache
+from lmcli.tasks.labels import are_scores, listed
+from lmcli.tasks.qa import WINDOW
+from lmcli.tasks.supervised import TaskSettings, sequences_of
 from lmcli.training import sizing
+from lmcli.training.finetuning_recipes import finetuning_epochs, finetuning_recipe
 from lmcli.training.loop import Job
-from lmcli.training.recipes import finetuning_epochs, finetuning_recipe
-
-SUPERVISED_TASKS: dict[str, type[SupervisedTask]] = {"classify": Classification, "ner": EntityRecognition}
 
 
 def finetune(task: FinetuneTask, data: str | Path, **options: Any) -> dict[str, Any]:
@@ -43,47 +49,36 @@ def finetune(task: FinetuneTask, data: str | Path, **options: Any) -> dict[str, 
     return result
 
 
-def content_hash(split: Split) -> str:
-    """Of the records as read, so that it also covers a pipe, and the share that was held out."""
-    digest = hashlib.sha256()
-    for record in split.records:
-        digest.update(ascii((record.text, record.text_pair, record.label, record.tokens, record.tags)).encode())
-        digest.update(ascii([tuple(entity) for entity in record.entities or ()]).encode())
-    return digest.hexdigest()
-
-
 class _Finetuning(TrainingRun):
     options: FinetuneOptions
 
     def __init__(self, task: str, data: str | Path, options: FinetuneOptions, placement: Placement):
         super().__init__(task, options, placement)
         placement.check_shared(data, options.dev)
-        kind, self.data = SUPERVISED_TASKS[task], data
-        self.reading = ReadOptions(
-            options.input_format, options.encoding, options.text_columns, options.pair_column, options.label_column
-        )
-        self.train, self.dev = training_splits(data, kind.shape, self.reading, dev=options.dev, seed=options.seed)
-        labels = kind.labels_of(self.train.records + (self.dev.records if self.dev.held_out else []))
+        if task != "classify":
+            check_flags(SUPERVISED_TASKS[task], options)
+        self.data = data
+        shape = "scored" if options.regression or options.extremes else SUPERVISED_TASKS[task].shape
+        self.train, self.dev = training_splits(data, shape, options.reading, dev=options.dev, seed=options.seed)
+        # The rarest label may have been held out, and the model must still have it.
+        self._labelled = self.train.records + (self.dev.records if self.dev.held_out else [])
+        self.has_pairs = any(record.text_pair for record in self.train.records)
+        if options.symmetric and not self.has_pairs:
+            raise InputError("--symmetric is for pairs of texts. Name the second with --pair-column.", data)
+        problem = self._problem()
+        check_flags(task_kind(task, problem), options)
 
         model = options.model or placement.ranks.from_leader(newest_pretrained_model)
         self.source = open_model_source(model, options.tokenizer)
         self.trained = load_model(self.source)
         base = self.trained.config
-        # A published decoder's template has nothing between the texts of a pair, and often no pad token.
-        self.tokenizer = self.source.tokenizer.with_template("decoder") if base.causal else self.source.tokenizer
         self.context = trained_context(self.source, base)
-        self.has_pairs = any(record.text_pair for record in self.train.records)
-        self.recipe = finetuning_recipe(options.recipe, base.causal, base.width, self.has_pairs)
-        self.max_length = sequence_length(options.max_length, min(self.context, self.recipe.max_length), base)
-        # Pretraining needs no dropout, but small labelled sets do.
-        lacks_dropout = self.source.manifest is not None and base.dropout == 0
-        dropout = self.recipe.dropout if options.dropout is None and lacks_dropout else options.dropout
-        self._config = with_dropout(replace(base, heads=(kind.head,), labels=labels), dropout)
+        two_texts = self.has_pairs or task in ("qa", "choice")
+        self.recipe = finetuning_recipe(options.recipe, base.causal, base.width, two_texts, task, options.freeze)
+        usual_length = WINDOW if task == "qa" else self.recipe.max_length
+        self.max_length = sequence_length(options.max_length, min(self.context, usual_length), base)
+        self._prepare(problem)
 
-        self.supervised = kind(self.tokenizer, self.max_length, self._config)
-        self.score_dev = self.supervised.scorer(self.dev.records, "the training data's")
-        self.examples = self.supervised.training_examples(self.train.records)
-        self.supervised.report_cuts("texts")
         paths = [path for path in (*self.train.paths, *self.dev.paths) if path.is_file()]
         self.inputs = {str(path.absolute()): file_hash(path) for path in paths}
         self.contents = {
@@ -93,67 +88,115 @@ class _Finetuning(TrainingRun):
             "the starting model": weights_hash(self.source),
         }
 
+    def _problem(self) -> Problem:
+        options = self.options
+        if self.train.records[0].labels is not None:
+            return "multi_label_classification"
+        if options.regression:
+            return "regression"
+        if self.task == "classify" and not (options.extremes or options.no_regression) and are_scores(self._labelled):
+            events.note("The labels have fractions, so this is a regression. --no-regression makes them classes.")
+            return "regression"
+        return "single_label_classification"
+
+    def _prepare(self, problem: Problem, plain: bool = False) -> None:
+        options, kind, train = self.options, task_kind(self.task, problem), self.train.records
+        extremes = self._extremes = Extremes.of(train, options.extremes) if options.extremes else None
+        labels = LOW_AND_HIGH if extremes else kind.labels_of(self._labelled)
+        self.adaptation = Adaptation(self.source, self.trained, options, kind.head, labels, problem, plain)
+        self.tokenizer, config = self.adaptation.tokenizer, self.adaptation.config
+        # Pretraining needs no dropout, but small labelled sets do.
+        lacks_dropout = self.source.manifest is not None and config.dropout == 0
+        dropout = self.recipe.dropout if options.dropout is None and lacks_dropout else options.dropout
+        self._config = with_dropout(config, dropout)
+
+        no_answer = not all(record.answers for record in train) if self.task == "qa" else None
+        settings = with_options(TaskSettings(extremes=extremes, no_answer=no_answer), options)
+        settings = replace(settings, lm_weight=self.adaptation.lm_weight)
+        self.supervised = kind(self.tokenizer, self.max_length, self._config, settings)
+        self.score_dev = self.supervised.scorer(self.dev.records, "the training data's")
+        self.examples = self.supervised.training_examples(train)
+        self.supervised.report_cuts("texts")
+
     def config(self, settings: dict[str, Any]) -> ModelConfig:
         return self._config
 
+    def _estimated_seconds(self, steps: int, per_epoch: int, tokens: int) -> float:
+        config, hardware = self._config, self.placement.hardware
+        device, length = hardware.device.type, tokens // len(sequences_of(self.examples))
+        lm_share = float(self.adaptation.lm_weight > 0)
+        rate = sizing.token_rate(config, length, lm_share, measure_flops(hardware), device)
+        if not self.options.freeze:
+            return sizing.estimated_seconds(config, steps, tokens // per_epoch, rate, device)
+        # One forward pass is a third of a training pass. A BiLSTM costs about as much as one block.
+        head_tokens = tokens // per_epoch // config.layers if config.bilstm_width else 0
+        return tokens / rate / 3 + sizing.estimated_seconds(replace(config, layers=1), steps, head_tokens, rate, device)
+
+    def _count(self, records: list[Record]) -> int:
+        return len(records) if self._extremes is None else int(self._extremes.keeps(records).sum())
+
     def settle(self) -> dict[str, Any]:
-        options, hardware = self.options, self.placement.hardware
+        options, supervised = self.options, self.supervised
         per_epoch = Order(len(self.examples), options.batch or self.recipe.batch, options.seed).steps_per_epoch
         tokens = sum(map(len, self.examples))
-        steps = self.steps_asked(per_epoch, tokens / per_epoch) or per_epoch * finetuning_epochs(
-            options.recipe, per_epoch
-        )
-        device = hardware.device.type
-        rate = sizing.token_rate(self._config, tokens // len(self.examples), 0, measure_flops(hardware), device)
-        seconds = options.time or sizing.estimated_seconds(self._config, steps, tokens // per_epoch, rate, device)
-        evaluation = {"evaluate_every": options.eval_every or per_epoch, "best_metric": self.supervised.main_metric}
+        epochs = finetuning_epochs(options.recipe, per_epoch, self.task, options.freeze)
+        steps = self.steps_asked(per_epoch, tokens / per_epoch) or per_epoch * epochs
+        # Accuracy would pick the epoch that neglects the rare classes most.
+        best = "macro_f1" if options.class_weights else supervised.main_metric
+        evaluation = {"evaluate_every": options.eval_every or per_epoch, "best_metric": best}
+        labels = () if self._config.problem == "regression" else self._config.labels
+        train, dev = (self._count(split.records) for split in (self.train, self.dev))
         events.note(
-            f"Training on {len(self.train.records):,} examples ({per_epoch:,} steps an epoch), with "
-            f"{len(self.dev.records):,} for dev. Labels: {listed(self._config.labels)}."
+            f"Training on {train:,} examples ({per_epoch:,} steps an epoch), with {dev:,} for dev."
+            + (f" Labels: {listed(labels)}." if labels else "")
         )
         return {
             "model": self.source.name,
             "from_scratch": options.from_scratch,
-            "data": str(Path(self.data).absolute()),
-            "dev": options.dev and str(Path(options.dev).absolute()),
-            "read_options": asdict(self.reading),
+            "freeze": options.freeze,
+            "head": options.head,
+            "data": lasting_name(self.data),
+            "dev": options.dev and lasting_name(options.dev),
+            "read_options": asdict(supervised.reading(options.reading)),
+            "task_settings": settings_as_json(supervised.settings),
             "pairs": self.has_pairs,
             "max_length": self.max_length,
             "context": max(self.context, self.max_length),
             "dropout": self._config.dropout,
             "plan": self.plan(self.recipe, self._config, None if options.time else steps, **evaluation),
-            "estimated_seconds": round(float(seconds)),
+            "estimated_seconds": round(float(options.time or self._estimated_seconds(steps, per_epoch, tokens))),
         }
 
-    @torch.no_grad()
-    def _network(self) -> Network:
-        options, config, base = self.options, self._config, self.trained.config
-        if options.from_scratch:
-            return new_network(config, options.recipe, options.seed)
-        network = with_new_heads(self.trained, config, options.seed)
-        known = [label_key(label) for label in base.labels]
-        if config.heads[0] in base.heads and sorted(known) == sorted(label_key(label) for label in config.labels):
-            order = [known.index(label_key(label)) for label in config.labels]
-            for name, weight in network.classifier.named_parameters():
-                weight.copy_(self.trained.classifier.get_parameter(name)[order])
-            events.note("The model's head has the same labels, so it is trained onward.")
-        elif base.labels:
-            events.note(f"The model's head is for other labels ({listed(base.labels)}), so a new one is made.")
-        return network
+    def _with_features(self, network: Network, run: Run, settings: dict[str, Any]) -> Run:
+        """Run the frozen transformer over the training data now, and over dev when that is first scored."""
+        hardware = self.placement.hardware
+        network.place(hardware.device, hardware.dtype, settings["hardware"]["attention"])
+        features = self.supervised.features = FeatureCache(cache_folder(), network.config.width)
+        features.add(sequences_of(self.examples), run)
+        return features.filling(run)
 
     def job(self, settings: dict[str, Any]) -> Job:
-        network = self._network()
+        if "task_settings" not in settings:  # an unfinished run of an earlier version ends as it began
+            self._prepare("single_label_classification", plain=True)
+        network = self.adaptation.network(self._config)
+        self.supervised.prepare_head(network, self.adaptation.head_is_new)
         order = Order(len(self.examples), settings["plan"]["batch"], self.options.seed)
+        run: Run = Runner(network, self.placement.ranks)
+        if self.options.freeze and not self.options.dry_run:
+            run = self._with_features(network, run, settings)
+        best = settings["plan"]["best_metric"]
+
+        def evaluate(at_end: bool) -> dict[str, Any]:
+            metrics = self.score_dev(run).metrics
+            return metrics | {best: metrics[best] or 0.0}  # a correlation is undefined while every value is the same
+
         return Job(
             network,
             self.supervised,
             examples_at=lambda step: [self.examples[index] for index in order.within_epoch(step)],
-            evaluate=lambda at_end: self.score_dev(Runner(network, self.placement.ranks)).metrics,
+            evaluate=evaluate,
             write_model=lambda folder: write_model(folder, network, self.tokenizer, settings["context"]),
         )
 
     def shown_targets(self, example: Example) -> dict[str, Any]:
-        labels = self._config.labels
-        if self.task == "classify":
-            return {"label": labels[example.label]}
-        return {"rows": example.rows.tolist(), "targets": [labels[index] for index in example.targets]}
+        return self.supervised.shown_targets(example)

@@ -2,24 +2,31 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
+from lmcli.data.tags import OUTSIDE
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.model.config import Head, ModelConfig
 from lmcli.model.folder import load_network, save_network
 from lmcli.model.network import Network
 from lmcli.stages.inputs import ModelSource
+from lmcli.stages.options import FinetuneTask
 from lmcli.store.atomic import write_bytes
+from lmcli.tasks.qa import WINDOW
 
 _UNIGRAM_FILE = "unigram.safetensors"
 _HEAD_OF_TASK: dict[str, Head] = {
-    **{"classify": "sequence", "ner": "token", "nsp": "nsp"},
+    **{"classify": "sequence", "ner": "token", "tag": "token", "qa": "span", "nsp": "nsp"},
     **{"mlm": "lm", "clm": "lm", "lambada": "lm", "score": "lm"},
+}
+_PIPELINE_OF_TASK = {
+    **{"classify": "text-classification", "ner": "token-classification", "tag": "token-classification"},
+    **{"qa": "question-answering", "choice": "multiple-choice", "clm": "text-generation"},
 }
 
 
@@ -48,7 +55,8 @@ def sequence_length(asked: int | None, default: int, config: ModelConfig) -> int
 def running_length(asked: int | None, task: str, source: ModelSource, config: ModelConfig) -> int:
     """A fine-tuned head reads texts as it did in training; a language model takes all the context it knows."""
     is_fine_tuned = source.settings.get("task") == task and "data" in source.settings
-    default = source.settings["max_length"] if is_fine_tuned else trained_context(source, config)
+    context = trained_context(source, config)
+    default = source.settings["max_length"] if is_fine_tuned else min(context, WINDOW) if task == "qa" else context
     return sequence_length(asked, default, config)
 
 
@@ -59,9 +67,13 @@ def _lack(task: str, config: ModelConfig) -> str | None:
         return "is a decoder, which cannot see past a mask"
     if task in _HEAD_OF_TASK and _HEAD_OF_TASK[task] not in config.heads:
         return "has no trained head for it"
-    problem = config.extra.get("problem_type", "")
-    if task == "classify" and (len(config.labels) < 2 or problem in ("regression", "multi_label_classification")):
-        return "has a regression or multi-label head, which lmcli does not run"
+    # Any head that gives a pair one score can rank options, as a reranker's does.
+    if task == "choice" and "choice" not in config.heads and ("sequence" not in config.heads or len(config.labels) > 1):
+        return "has no trained head for it"
+    if task == "classify" and config.scores_options:
+        return "has a head that scores options"
+    if task == "classify" and config.problem == "regression" and len(config.labels) > 1:
+        return "predicts several numbers at once, which lmcli does not run"
     return None
 
 
@@ -70,14 +82,21 @@ def check_direction(task: str, source: ModelSource, config: ModelConfig) -> None
         raise InputError(f"cannot be trained for {task}: the model {_lack(task, config)}.", source.name)
 
 
+def _task_of_classifier(config: ModelConfig) -> str | None:
+    if config.scores_options:
+        return "choice"
+    if config.classifier == "token":
+        marks_entities = any(
+            label.upper() == OUTSIDE or label.upper()[:2] in ("B-", "I-", "B_", "I_") for label in config.labels
+        )
+        return "ner" if marks_entities else "tag"
+    return config.classifier and {"sequence": "classify", "span": "qa"}[config.classifier]
+
+
 def choose_task(asked: str | None, source: ModelSource, config: ModelConfig, offered: tuple[str, ...]) -> str:
     """The task asked for, or the one that the model was trained for. An untrained head is never used."""
-    possible = [task for task in ("classify", "ner", "mlm", "clm", *offered) if not _lack(task, config)]
-    if asked is None and "span" in config.heads:
-        raise InputError("is a question-answering model, a task that lmcli does not run. Give a --task.", source.name)
-    if asked is None and "sequence" in config.heads:
-        asked = "classify"
-    task = asked or source.settings.get("task") or next(iter(possible), None)
+    possible = [task for task in (*get_args(FinetuneTask), "mlm", "clm", *offered) if not _lack(task, config)]
+    task = asked or source.settings.get("task") or _task_of_classifier(config) or next(iter(possible), None)
     if task is None:
         raise InputError("has no trained head to score. Give it one with `lmcli finetune`.", source.name)
     if lack := _lack(task, config):
@@ -107,14 +126,13 @@ def write_model(
 def write_model_card(folder: Path, config: ModelConfig, settings: dict[str, Any], result: dict[str, Any]) -> None:
     """Settings and scores only: a model folder holds none of the user's text."""
     task, base = settings["task"], settings["model"]
-    pipeline = {"classify": "text-classification", "ner": "token-classification", "clm": "text-generation"}
     origin = "random weights" if base is None or settings.get("from_scratch") else f"`{base}`"
     scores = [f"| {name} | {value:.4f} |" for name, value in result["metrics"].items() if value is not None]
     lines = [
         *(
             "---",
             "library_name: transformers",
-            f"pipeline_tag: {pipeline.get(task, 'fill-mask')}",
+            f"pipeline_tag: {_PIPELINE_OF_TASK.get(task, 'fill-mask')}",
             "tags: [lmcli]",
             "---",
         ),

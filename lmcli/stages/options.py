@@ -69,6 +69,7 @@ def _check_range(name: str, value: Any) -> None:
         (_ABOVE_ZERO, "above 0", lambda: 0 < value < math.inf),
         (_AT_LEAST_ZERO, "at least 0", lambda: 0 <= value < math.inf),
         (_AT_MOST_ONE, "at most 1", lambda: value <= 1),
+        (("extremes",), "at most 0.5, the share at each end", lambda: value <= 0.5),
     )
     for names, limit, holds in limits:
         if name in names and not holds():
@@ -192,12 +193,20 @@ class PretrainOptions(TrainingOptions):
 class FinetuneOptions(TrainingOptions, RecordOptions):
     from_scratch: bool = False
     regression: bool = False
+    no_regression: bool = False
     class_weights: bool = False
     extremes: float | None = None
     symmetric: bool = False
     lm_weight: float | None = None
     freeze: bool = False
     head: Literal["linear", "bilstm"] = "linear"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        kinds = [flag_name(name) for name in ("regression", "no_regression", "extremes") if getattr(self, name)]
+        kinds += [] if self.multi_label is None else ["--multi-label"]
+        if len(kinds) > 1:
+            raise InputError(f"{' and '.join(kinds)} each say what the labels are: choose one.")
 
 
 @dataclass(frozen=True, kw_only=True)

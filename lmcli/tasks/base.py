@@ -16,6 +16,7 @@ from lmcli.data.records import Record
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.model.network import Network
+from lmcli.tasks.report import Report as Report
 
 S = TypeVar("S", bound=Sized)
 Prediction = dict[str, Any]
@@ -33,15 +34,6 @@ class Run(Protocol):
 class Example(TokenSequence):
     targets: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # of the last rows, one each
     label: int = -1  # of the whole sequence
-
-
-@dataclass
-class Report:
-    examples: int
-    metrics: dict[str, float | None]
-    baseline: dict[str, float | None] = field(default_factory=dict)
-    per_label: dict[str, dict[str, float]] = field(default_factory=dict)
-    protocol: dict[str, Any] = field(default_factory=dict)
 
 
 class Objective(Protocol):
@@ -68,9 +60,12 @@ class Task:
         return self.max_length - added
 
     def cut_to_fit(self, first: Sequence[int], second: Sequence[int] | None) -> tuple[np.ndarray, np.ndarray]:
+        self.cut_count += len(first) + len(second or ()) > self.room(second is not None)
+        return self.fitted(first, second)
+
+    def fitted(self, first: Sequence[int], second: Sequence[int] | None) -> tuple[np.ndarray, np.ndarray]:
         """Ids and segments of a text or a pair. Tokens come off the end of the longer text."""
         room = self.room(second is not None)
-        self.cut_count += len(first) + len(second or ()) > room
         if second is None:
             return self.tokenizer.wrap(first[:room])
         kept = kept_of_first(len(first), len(second), room)

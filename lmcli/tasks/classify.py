@@ -1,90 +1,87 @@
 """One label for a text, or for a pair of texts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from lmcli.data.packing import pack
 from lmcli.data.records import Record
+from lmcli.errors import InputError
 from lmcli.model.network import Network
-from lmcli.tasks.base import Example, Prediction, Report, Run, rounded, texts_of
-from lmcli.tasks.labels import class_labels, label_indices, positive_label
-from lmcli.tasks.metrics import classification_scores
-from lmcli.tasks.supervised import SupervisedTask
+from lmcli.tasks.base import Example, Prediction, Run, rounded
+from lmcli.tasks.extremes import LOW_AND_HIGH, Extremes
+from lmcli.tasks.labels import class_labels, has_numbers, label_indices, listed, positive_label, rarity_weights
+from lmcli.tasks.report import Report
+from lmcli.tasks.reporting import label_report
+from lmcli.tasks.supervised import bundled, log_softmax
+from lmcli.tasks.whole_text import WholeTextTask
 
 
-class Classification(SupervisedTask):
-    shape = "text"
-    head = "sequence"
+class Classification(WholeTextTask):
+    name = "classify"
     main_metric = "accuracy"
-    top: int | None = None
+    flags = ("long_text", "symmetric", "extremes", "class_weights", "no_regression", "top", "min_score")
+    _weights: np.ndarray | None = None
 
     @staticmethod
     def labels_of(records: Sequence[Record]) -> tuple[str, ...]:
         return class_labels(records)
 
-    def _example(self, first: list[int], second: list[int] | None) -> Example:
-        ids, segments = self.cut_to_fit(first, second)
-        if not len(ids):  # a decoder's template adds nothing to a text that has no token
-            ids, segments = self.tokenizer.wrap([self.tokenizer.separator_id])
-        return Example(ids, self.config.pooled_rows(len(ids)), segments)
+    def _extremes(self, records: Sequence[Record]) -> Extremes | None:
+        given = self.settings.extremes
+        if isinstance(given, float):
+            return Extremes.of(records, given)
+        return given if has_numbers(records) else None
 
-    def _encode(self, records: Sequence[Record]) -> list[Example]:
-        firsts = self.tokenizer.encode_ids(texts_of(records))
-        seconds = iter(self.tokenizer.encode_ids([record.text_pair for record in records if record.text_pair]))
-        return [
-            self._example(first, next(seconds) if record.text_pair else None)
-            for record, first in zip(records, firsts, strict=True)
-        ]
-
-    @staticmethod
-    def _logits(network: Network, examples: Sequence[Example]) -> Tensor:
-        packed = pack(examples)
-        return network.sequence_logits(network(packed), packed)
-
-    def _read(self, network: Network, examples: list[Example]) -> list[np.ndarray]:
-        return list(self._logits(network, examples).log_softmax(dim=-1).cpu().numpy())
+    def _classes(self, records: Sequence[Record], extremes: Extremes | None) -> Sequence[Record]:
+        """With --extremes, scores become classes: the high one is a model's positive label."""
+        if extremes is None:
+            return records
+        if len(self.labels) != 2:
+            raise InputError(f"--extremes makes two classes, and the model has {listed(self.labels)}.")
+        high = "high" if set(self.labels) == set(LOW_AND_HIGH) else positive_label(self.labels)
+        names = {"high": high, "low": self.labels[1 - self.labels.index(high)]}
+        return [replace(record, label=names[str(record.label)]) for record in extremes.classes(records)]
 
     def training_examples(self, records: Sequence[Record]) -> list[Example]:
+        records = self._classes(records, self._extremes(records))
         labels = label_indices(records, self.labels, "the model's")
-        return [replace(example, label=label) for example, label in zip(self._encode(records), labels, strict=True)]
+        if self.settings.class_weights:
+            self._weights = rarity_weights(np.array(labels), len(self.labels))
+        return [bundled(parts, label=label) for parts, label in zip(self._encode(records), labels, strict=True)]
 
-    def target_counts(self, examples: Sequence[Example]) -> list[int]:
-        return [len(examples)]
+    def shown_targets(self, example: Example) -> dict[str, Any]:
+        return {"label": self.labels[example.label]}
 
-    def summed_losses(self, network: Network, examples: Sequence[Example]) -> list[Tensor]:
+    def _summed_loss(self, network: Network, logits: Tensor, examples: Sequence[Example]) -> Tensor:
         labels = network.tensor(np.array([example.label for example in examples]))
-        return [functional.cross_entropy(self._logits(network, examples), labels, reduction="sum")]
+        weights = None if self._weights is None else network.tensor(self._weights)
+        return functional.cross_entropy(self._pooled(network, logits, examples), labels, weights, reduction="sum")
 
     def scorer(self, records: Sequence[Record], known_to: str) -> Callable[[Run], Report]:
-        actual = np.array(label_indices(records, self.labels, known_to))
-        examples = self._encode(records)
-        protocol = {"max_length": self.max_length, "truncated": self.cut_count}
+        kept = self._classes(records, extremes := self._extremes(records))
+        actual = label_indices(kept, self.labels, known_to)
+        groups = self._encode(kept)
+        protocol = self._protocol()
+        if extremes:
+            protocol["extremes"] = asdict(extremes) | {"left_out": len(records) - len(kept)}
 
         def score(run: Run) -> Report:
-            log_probs = np.stack(list(run(self._read, examples))).astype(np.float64)
-            overall, per_label = classification_scores(actual, log_probs.argmax(axis=1), self.labels)
-            report = Report(
-                len(actual),
-                {"loss": float(-log_probs[np.arange(len(actual)), actual].mean()), **overall},
-                baseline={"accuracy": float(np.bincount(actual).max() / len(actual))},
-                per_label=per_label,
-                protocol=dict(protocol),
-            )
-            if len(self.labels) == 2:
-                positive = report.protocol["positive_label"] = positive_label(self.labels)
-                report.metrics["f1"] = per_label[positive]["f1"] if positive in per_label else 0.0
+            report = label_report(kept, actual, log_softmax(self._pooled_logits(groups, run)), self.labels)
+            report.protocol = protocol | report.protocol
             return report
 
         return score
 
     def _prediction(self, log_probs: np.ndarray) -> Prediction:
-        best = np.argsort(-log_probs, kind="stable")[: self.top or 1]
+        top = self.settings.top
+        best = np.argsort(-log_probs, kind="stable")[: top or 1]
         ranked = [{"label": self.labels[index], "score": rounded(np.exp(log_probs[index]))} for index in best]
-        return ranked[0] | ({"candidates": ranked} if self.top else {})
+        abstention = {"label": None} if self._is_unsure(rounded(np.exp(log_probs.max()))) else {}
+        return ranked[0] | abstention | ({"candidates": ranked} if top else {})
 
     def predict(self, records: Sequence[Record], run: Run) -> list[Prediction | None]:
-        return [self._prediction(log_probs) for log_probs in run(self._read, self._encode(records))]
+        return [self._prediction(row) for row in log_softmax(self._pooled_logits(self._encode(records), run))]

@@ -1,7 +1,10 @@
 """Matching the labels of a data set to those of a model."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from lmcli import events
 from lmcli.data.readers.labels import label_key
@@ -9,10 +12,43 @@ from lmcli.data.records import Record
 from lmcli.errors import InputError
 
 _POSITIVE_NAMES = {"1", "+1", "true", "yes", "pos", "positive"}
+_MOST_FRACTIONAL_CLASSES = 20
 
 
 def _is_whole(label: str) -> bool:
     return re.fullmatch(r"[+-]?\d+", label) is not None
+
+
+def _number(label: str | None) -> float | None:
+    if not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", label or "", re.I):
+        return None
+    return value if math.isfinite(value := float(str(label).replace(",", "."))) else None
+
+
+def are_scores(records: Sequence[Record]) -> bool:
+    """Numbers with fractions. A stray `n/a` among many of them is a mistake to report, and not a sign of classes."""
+    values = [_number(label) for label in {record.label for record in records}]
+    fractions = sum(value is not None and not value.is_integer() for value in values)
+    return fractions > 0 and (None not in values or fractions > max(_MOST_FRACTIONAL_CLASSES, values.count(None)))
+
+
+def has_numbers(records: Sequence[Record]) -> bool:
+    return any(_number(record.label) is not None for record in records)
+
+
+def label_values(records: Sequence[Record]) -> np.ndarray:
+    values = [_number(record.label) for record in records]
+    if None in values:
+        record = records[values.index(None)]
+        cause = f"the label '{record.label}' is not a number. Correct it, or name the scores with --label-column."
+        raise InputError(cause, record.source, record.line)
+    return np.array(values, np.float64)
+
+
+def sorted_labels(labels: Iterable[str]) -> tuple[str, ...]:
+    """Whole numbers in their order, names in the alphabet's."""
+    names = sorted(set(labels))
+    return tuple(sorted(names, key=int) if all(map(_is_whole, names)) else names)
 
 
 def listed(labels: Sequence[str]) -> str:
@@ -20,36 +56,47 @@ def listed(labels: Sequence[str]) -> str:
 
 
 def class_labels(records: Sequence[Record]) -> tuple[str, ...]:
-    """The classes of a training split: numbers in their order, names in the alphabet's."""
+    """The classes of a training split."""
     labels = {record.label or "" for record in records}
     source = records[0].source
     if len(labels) < 2:
         raise InputError(f"every row has the label '{min(labels)}', and a classifier needs two or more.", source)
     if all(map(_is_whole, labels)):
-        return tuple(sorted(labels, key=lambda label: (int(label), label)))
-    if len(labels) > 20 and all(re.fullmatch(r"[+-]?\d*[.,]?\d+(e[+-]?\d+)?", label, re.I) for label in labels):
+        return sorted_labels(labels)
+    if len(labels) > _MOST_FRACTIONAL_CLASSES and not any(_number(label) is None for label in labels):
         raise InputError(
             f"the labels are {len(labels)} different numbers with fractions, so scores and not classes. "
-            "Name a column of classes with --label-column.",
+            "Name a column of classes with --label-column, or make two of the scores with --extremes.",
             source,
         )
     return tuple(sorted(labels))
 
 
-def label_indices(records: Sequence[Record], labels: Sequence[str], known_to: str) -> list[int]:
-    """By name, in any letter case; or whole numbers by index, where the model's labels are names."""
+def label_index(found: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
+    """Each `label_key`'s output: by name, or for whole numbers by index, where the model's labels are names."""
     index = {label_key(label): number for number, label in enumerate(labels)}
-    found = {label_key(record.label or "") for record in records}
+    keys = set(map(label_key, found))
     by_number = {str(number): number for number in range(len(labels))}
-    if not any(map(_is_whole, labels)) and found <= by_number.keys():
+    if keys and not any(map(_is_whole, labels)) and keys <= by_number.keys():
         events.note("Labels are matched by index: " + listed([f"{n} is {label}" for n, label in enumerate(labels)]))
-        index = by_number
+        return by_number
+    return index
+
+
+def label_indices(records: Sequence[Record], labels: Sequence[str], known_to: str) -> list[int]:
+    index = label_index({record.label or "" for record in records}, labels)
     for record in records:
         if label_key(record.label or "") not in index:
             raise InputError(
                 f"the label '{record.label}' is not one of {known_to}: {listed(labels)}.", record.source, record.line
             )
     return [index[label_key(record.label or "")] for record in records]
+
+
+def rarity_weights(indices: np.ndarray, label_count: int) -> np.ndarray:
+    """Weights under which every class counts alike. Their mean over the examples is 1."""
+    counts = np.bincount(indices, minlength=label_count)
+    return (len(indices) / (np.count_nonzero(counts) * np.maximum(counts, 1))).astype(np.float32)
 
 
 def positive_label(labels: Sequence[str]) -> str:

@@ -1,36 +1,22 @@
-"""Named entities: one tag for each word, read at the word's first piece."""
+"""Named entities: spans of words, from a tag for each word."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from torch import Tensor
-from torch.nn import functional
 
 from lmcli import events
-from lmcli.data.packing import pack
 from lmcli.data.records import Record
 from lmcli.data.tags import OUTSIDE, Span, spans_from_tags, split_tag, tags_from_spans
 from lmcli.data.words import word_offsets
 from lmcli.errors import InputError
-from lmcli.model.network import Network
-from lmcli.tasks.base import (
-    Example,
-    Prediction,
-    Report,
-    Run,
-    by_sequence,
-    joined_targets,
-    ratio,
-    rounded,
-    run_grouped,
-    texts_of,
-)
+from lmcli.tasks.base import Example, Prediction, Run, rounded, run_grouped, texts_of
+from lmcli.tasks.each_word import EachWordTask
+from lmcli.tasks.intervals import ratios
 from lmcli.tasks.labels import listed
-from lmcli.tasks.metrics import span_scores
-from lmcli.tasks.supervised import SupervisedTask
+from lmcli.tasks.report import Report
+from lmcli.tasks.reporting import span_report
 from lmcli.tasks.viterbi import TagGrammar
 
 
@@ -44,7 +30,7 @@ def _words_and_spans(record: Record) -> tuple[list[str], list[Span]]:
     return [text[start:end] for start, end in offsets], [span for span in spans if span.start < span.end]
 
 
-def _offsets_in_text(record: Record) -> list[tuple[int, int]]:
+def offsets_in_text(record: Record) -> list[tuple[int, int]]:
     text = texts_of([record])[0]
     if not record.tokens or " ".join(record.tokens) != text:
         return word_offsets(text)
@@ -52,11 +38,11 @@ def _offsets_in_text(record: Record) -> list[tuple[int, int]]:
     return [(int(end) - len(token), int(end)) for token, end in zip(record.tokens, ends, strict=True)]
 
 
-class EntityRecognition(SupervisedTask):
+class EntityRecognition(EachWordTask):
+    name = "ner"
     shape = "tagged"
-    head = "token"
     main_metric = "f1"
-    decode = "viterbi"
+    flags = ("min_score",)
 
     @staticmethod
     def labels_of(records: Sequence[Record]) -> tuple[str, ...]:
@@ -69,22 +55,13 @@ class EntityRecognition(SupervisedTask):
     def _grammar(self) -> TagGrammar:
         return TagGrammar(self.labels)
 
-    def _encode(self, sentences: list[list[str]]) -> list[list[Example]]:
-        encoded = self.tokenizer.encode_words(sentences)
-        return [self.windows(words.ids, np.array(words.first_pieces, np.int64)) for words in encoded]
-
     def _tag_indices(self, spans: Sequence[Span], length: int) -> np.ndarray:
         """-1 for a tag that the model lacks."""
         index = {label: number for number, label in enumerate(self.labels)}
         return np.array([index.get(tag, -1) for tag in tags_from_spans(spans, length)], np.int64)
 
-    @staticmethod
-    def _read(network: Network, examples: list[Example]) -> list[np.ndarray]:
-        packed = pack(examples)
-        return by_sequence(network.token_logits(network(packed)).log_softmax(dim=-1), packed)
-
     def _decode(self, log_probs: np.ndarray) -> list[Span]:
-        path = self._grammar.decode(log_probs) if self.decode == "viterbi" else log_probs.argmax(axis=1)
+        path = self._grammar.decode(log_probs) if self.settings.decode == "viterbi" else log_probs.argmax(axis=1)
         return spans_from_tags([self.labels[index] for index in path])
 
     def _in_model_terms(self, records: Sequence[Record], known_to: str) -> tuple[list[list[str]], list[list[Span]]]:
@@ -108,50 +85,40 @@ class EntityRecognition(SupervisedTask):
 
     def training_examples(self, records: Sequence[Record]) -> list[Example]:
         sentences, spans = self._in_model_terms(records, "the model's")
-        examples = []
-        for words, sentence_spans, windows in zip(sentences, spans, self._encode(sentences), strict=True):
-            ends = np.cumsum([len(window.rows) for window in windows], dtype=np.int64)
-            shares = np.split(self._tag_indices(sentence_spans, len(words)), ends)
-            examples += [replace(window, targets=share) for window, share in zip(windows, shares, strict=False)]
-        return examples
-
-    def target_counts(self, examples: Sequence[Example]) -> list[int]:
-        return [sum(len(example.targets) for example in examples)]
-
-    def summed_losses(self, network: Network, examples: Sequence[Example]) -> list[Tensor]:
-        logits = network.token_logits(network(pack(examples)))
-        return [functional.cross_entropy(logits, joined_targets(network, examples), reduction="sum")]
+        tags = [self._tag_indices(found, len(words)) for words, found in zip(sentences, spans, strict=True)]
+        return self._tagged_examples(sentences, tags)
 
     def scorer(self, records: Sequence[Record], known_to: str) -> Callable[[Run], Report]:
         sentences, actual = self._in_model_terms(records, known_to)
         groups = self._encode(sentences)
 
         def score(run: Run) -> Report:
-            predicted: list[list[Span]] = []
-            loss, tag_count = 0.0, 0
-            for spans, log_probs in zip(actual, run_grouped(run, self._read, groups), strict=True):
-                predicted.append([] if log_probs is None else self._decode(log_probs))
-                if log_probs is not None:
-                    tags = self._tag_indices(spans, len(log_probs))
-                    loss -= float(log_probs[tags >= 0, tags[tags >= 0]].sum())
-                    tag_count += int((tags >= 0).sum())
-            overall, per_type = span_scores(actual, predicted)
-            protocol = {"scoring": "conlleval", "decode": self.decode, "max_length": self.max_length}
-            return Report(len(actual), {"loss": ratio(loss, tag_count), **overall}, {}, per_type, protocol)
+            tables = [np.zeros((0, 1)) if table is None else table for table in run_grouped(run, self._read, groups)]
+            predicted = [self._decode(table) if len(table) else [] for table in tables]
+            tags = [self._tag_indices(spans, len(table)) for spans, table in zip(actual, tables, strict=True)]
+            known = [table[indices >= 0, indices[indices >= 0]] for table, indices in zip(tables, tags, strict=True)]
+            loss = ratios("loss", [-log_probs.sum() for log_probs in known], list(map(len, known)))
+
+            def probabilities(sentence: int, spans: list[Span]) -> list[float]:
+                return self._grammar.span_probabilities(tables[sentence], spans)
+
+            report = span_report(records, sentences, actual, predicted, loss, probabilities)
+            report.protocol |= {"scoring": "conlleval", "decode": self.settings.decode, "max_length": self.max_length}
+            return report
 
         return score
 
     def _entities(self, text: str, offsets: list[tuple[int, int]], log_probs: np.ndarray) -> list[Prediction]:
         spans = self._decode(log_probs)
         scores = map(rounded, self._grammar.span_probabilities(log_probs, spans))
-        entities = []
+        entities: list[Prediction] = []
         for (kind, first, after), score in zip(spans, scores, strict=True):
             start, end = offsets[first][0], offsets[after - 1][1]
             entities.append({"text": text[start:end], "type": kind, "start": start, "end": end, "score": score})
-        return entities
+        return [entity for entity in entities if not self._is_unsure(entity["score"])]
 
     def predict(self, records: Sequence[Record], run: Run) -> list[Prediction | None]:
-        texts, offsets = texts_of(records), [_offsets_in_text(record) for record in records]
+        texts, offsets = texts_of(records), [offsets_in_text(record) for record in records]
         sentences = [[text[start:end] for start, end in words] for text, words in zip(texts, offsets, strict=True)]
         outputs = run_grouped(run, self._read, self._encode(sentences))
         return [

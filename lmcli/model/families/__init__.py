@@ -25,6 +25,7 @@ _REQUIRED_OF_ALL: dict[str, Any] = {
     "pruned_heads": {},
     "auto_map": {},
 }
+_BILSTM_KEY = "lmcli_bilstm_width"
 
 
 def config_from_json(entries: Mapping[str, Any]) -> ModelConfig:
@@ -38,7 +39,7 @@ def config_from_json(entries: Mapping[str, Any]) -> ModelConfig:
     for key, implemented in {**_REQUIRED_OF_ALL, **family.required}.items():
         settings.require(key, implemented)
 
-    fields = dict(family.fixed)
+    fields = {**family.fixed, "bilstm_width": settings.take(_BILSTM_KEY, 0)}
     for name, (key, default) in family.keys.items():
         if name.endswith("activation"):
             fields[name] = settings.choose(key, default, family.activations)
@@ -63,4 +64,4 @@ def config_to_json(config: ModelConfig) -> dict[str, Any]:
     for name, (key, _) in family.keys.items():
         value = getattr(config, name)
         entries[key] = spellings.get(value, value) if name.endswith("activation") else value
-    return entries | family.describe(config)
+    return entries | family.describe(config) | ({_BILSTM_KEY: config.bilstm_width} if config.bilstm_width else {})

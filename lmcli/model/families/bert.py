@@ -72,6 +72,7 @@ BERT = Family(
         "sequence": StoredHead("ForSequenceClassification", _POOLER | {"classifier": "classifier"}),
         "token": StoredHead("ForTokenClassification", {"classifier": "classifier"}),
         "span": StoredHead("ForQuestionAnswering", {"classifier": "qa_outputs"}),
+        "choice": StoredHead("ForMultipleChoice", _POOLER | {"classifier": "classifier"}),
         "pooler": StoredHead(None, _POOLER),
     },
     causal_heads={

@@ -56,6 +56,7 @@ DISTILBERT = Family(
         "sequence": StoredHead("ForSequenceClassification", {"pooler": "pre_classifier", "classifier": "classifier"}),
         "token": StoredHead("ForTokenClassification", {"classifier": "classifier"}),
         "span": StoredHead("ForQuestionAnswering", {"classifier": "qa_outputs"}),
+        "choice": StoredHead("ForMultipleChoice", {"pooler": "pre_classifier", "classifier": "classifier"}),
     },
     ignored=("position_ids",),
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lmcli.model.config import Activation, Head, ModelConfig
+from lmcli.model.config import CLASSIFIER_HEADS, Activation, Head, ModelConfig
 from lmcli.model.families.settings import Settings
 
 # One of our modules -> its stored name, or the names of the parts that it joins. {n} is the layer.
@@ -52,4 +52,7 @@ class Family:
     ignored: tuple[str, ...] = ()  # endings of stored names that nothing reads
 
     def heads_for(self, config: ModelConfig) -> Mapping[Head, StoredHead]:
-        return {**self.heads, **self.causal_heads} if config.causal else self.heads
+        heads = {**self.heads, **(self.causal_heads if config.causal else {})}
+        if config.bilstm_width:  # under names that no class of transformers would take for its own head
+            heads |= {head: StoredHead(None, {"classifier": f"bilstm_{head}"}) for head in CLASSIFIER_HEADS}
+        return heads

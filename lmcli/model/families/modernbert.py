@@ -107,6 +107,7 @@ MODERNBERT = Family(
         "sequence": StoredHead("ForSequenceClassification", _CLASSIFIER),
         "token": StoredHead("ForTokenClassification", _CLASSIFIER),
         "span": StoredHead("ForQuestionAnswering", _CLASSIFIER),
+        "choice": StoredHead("ForMultipleChoice", _CLASSIFIER),
     },
     ignored=("inv_freq",),
 )

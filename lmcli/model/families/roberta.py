@@ -47,12 +47,13 @@ ROBERTA = replace(
         ),
         "token": BERT.heads["token"],
         "span": BERT.heads["span"],
+        "choice": BERT.heads["choice"],
     },
     causal_heads={
         "lm": StoredHead("ForCausalLM", _LM),
         "sequence": StoredHead(None, {"pooler": "last_token_pooler", "classifier": "last_token_classifier"}),
     },
-    # Checkpoints carry a pooler that no objective trained and no head reads.
+    # Checkpoints carry a pooler that no objective trained, and that only the choice head reads.
     ignored=(*BERT.ignored, "pooler.dense.weight", "pooler.dense.bias"),
 )
 

@@ -1,0 +1,33 @@
+"""The default settings of fine-tuning."""
+
+from dataclasses import replace
+
+from lmcli.training.recipes import Recipe, _adaptation_rate
+
+PAPER_LM_WEIGHT = 0.5
+_EPOCHS = 3
+# An example of these is hundreds of tokens or several sequences, so a step learns enough from fewer.
+_BATCH_OF_TASK = {"qa": 12, "choice": 16}
+# A head alone takes a far higher rate, and its steps cost next to nothing.
+_FROZEN_LR = 2e-3
+
+
+def finetuning_recipe(
+    recipe: str, causal: bool, width: int, pairs: bool = False, task: str = "classify", frozen: bool = False
+) -> Recipe:
+    if frozen:
+        return Recipe(batch=32, lr=_FROZEN_LR)
+    if recipe == "paper":
+        return Recipe(batch=32, lr=6.25e-5, warmup_share=0.002) if causal else Recipe(batch=32, lr=3e-5, epsilon=1e-6)
+    single = Recipe(batch=_BATCH_OF_TASK.get(task, 32), lr=_adaptation_rate(width))
+    # A model last trained on single texts barely tells the two segments apart. Until it does, all it can
+    # do is memorise: so their two embeddings learn fast, and the rest slowly.
+    return replace(single, lr=single.lr / 2, segment_lr_scale=30) if pairs else single
+
+
+def finetuning_epochs(recipe: str, steps_per_epoch: int, task: str = "classify", frozen: bool = False) -> int:
+    """The papers' three, or more where so few steps would leave the new head half trained."""
+    if recipe == "paper" and not frozen:
+        return _EPOCHS
+    steps, most = (1000, 40) if frozen else (250, 10) if task in _BATCH_OF_TASK else (400, 20)
+    return min(most, max(_EPOCHS, -(-steps // steps_per_epoch)))
