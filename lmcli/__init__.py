@@ -18,6 +18,8 @@ _HOMES = {
     "finetune": "stages.finetune",
     "evaluate": "stages.evaluate",
     "predict": "stages.predict",
+    "inspect": "stages.inspect",
+    "report": "stages.report",
     "doctor": "stages.doctor",
     "LmcliError": "errors",
     "InputError": "errors",

@@ -14,13 +14,13 @@ _PANELS: dict[str, dict[str, tuple[str | None, str]]] = {
     "Places": {
         "model": ("MODEL", "A folder, a checkpoint, a Hugging Face NAME[@REVISION], or - for the stage before."),
         "tokenizer": ("TOKENIZER", "A folder, a Hugging Face name, or - for the stage before."),
-        "out": ("PATH", "Where to write. Stages default to a new folder in ./runs, or in $LMCLI_DIR."),
+        "out": ("PATH", "Where to write. A stage's folder defaults to a new one in ./runs, or in $LMCLI_DIR."),
         "overwrite": (None, "Replace a finished result."),
         "dev": ("FILE", "Held-out data to score while training."),
         "cache_dir": ("DIR", "Where token shards are kept. Default: cache/ in the workspace."),
     },
     "Task": {
-        "task": (None, "Default: what the model was trained for."),
+        "task": (None, "Default: what the model was trained for; for inspect, what the data holds."),
         "split": (None, "Which split of a folder. Default: test, or else dev."),
         "text": ("TEXT", "A text to use instead of a file. Repeatable."),
         "text_pair": ("TEXT", "The second text of a pair, one for each --text."),

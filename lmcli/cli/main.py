@@ -1,6 +1,7 @@
 """The `lmcli` command. Nothing heavy is imported until a stage runs."""
 
 import functools
+import gc
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
@@ -20,12 +21,16 @@ from lmcli.stages.options import (
     PredictOptions,
     PretrainOptions,
 )
+from lmcli.stages.viewing_options import InspectOptions, ReportOptions
 
 # Plain help: Rich's takes longer to import and lay out than all the rest.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 _CORPUS = "Text or JSONL files, folders of them, token shards, hf:NAME[:CONFIG], or - for stdin."
 _DATA = "A table, JSON, JSONL or CoNLL file, a folder of train, dev and test files, or hf:NAME[:CONFIG]."
+_INSPECTED = (
+    "Labelled data, a corpus, token shards, a tokenizer, a model or its Hugging Face name, or a folder of runs."
+)
 _INPUT = "Lines of text, or any file that finetune reads. Default: stdin."
 
 
@@ -106,7 +111,10 @@ def _tokenize(
     text_column: list[str] | None = None,
     documents: str | None = None,
 ) -> Any:
-    """Print tokens, ids and offsets, or with -o DIR write token shards."""
+    """Print tokens and their ids, or write token shards.
+
+    -o DIR writes shards, and -o FILE.jsonl the tokens.
+    """
     from lmcli.cli.results import Stream
 
     reading = {"tokenizer": tokenizer, "input_format": input_format, "encoding": encoding}
@@ -131,7 +139,7 @@ def _pretrain(
     ] = None,
     **options: Any,
 ) -> Any:
-    """Train a language model on a corpus, from nothing or from --model.
+    """Train a language model, from nothing or from --model.
 
     mlm fills masks, as BERT does; nsp adds next-sentence prediction; clm writes left to right, as GPT does.
     """
@@ -202,9 +210,40 @@ def _predict(
     return predictions(input, out, overwrite, output_format, json, options)
 
 
+@command(
+    "inspect",
+    "data/reviews --model google-bert/bert-base-cased",
+    'runs/tokenizer-001 --text "An unheard-of word"',
+    "runs/ner-001",
+    options=InspectOptions,
+)
+def _inspect(
+    path: Annotated[str, typer.Argument(metavar="PATH", help=_INSPECTED)], *, json: bool = False, **options: Any
+) -> Any:
+    """Show what is in a data set, tokenizer, model or run.
+
+    For data: splits, labels, duplicates and overlap, and with --model the lengths against its limit.
+    """
+    from lmcli.cli.inspection import inspection_tables
+    from lmcli.cli.results import Tabled, wants_views
+
+    return Tabled(lmcli.inspect(path, **options), inspection_tables if wants_views(json) else None)
+
+
+@command("report", "runs/mlm-001 runs/ner-001 -o report.html", options=ReportOptions)
+def _report(
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs, or folders of runs. Default: the newest run.")
+    ] = None,
+    **options: Any,
+) -> Any:
+    """Write one HTML page: curves, scores and mistakes."""
+    return lmcli.report(runs or (), **options)
+
+
 @command("doctor", "", options=HardwareOptions)
 def _doctor(*, json: bool = False, **options: Any) -> Any:
-    """Show the device, precision and attention back end, and check them."""
+    """Check the device, precision and attention back end."""
     from lmcli.cli.results import Tabled, wants_views
     from lmcli.cli.tables import fact_tables
 
@@ -214,4 +253,9 @@ def _doctor(*, json: bool = False, **options: Any) -> Any:
 
 
 def main() -> None:
-    app(prog_name="lmcli")
+    # The collector would walk torch's objects again and again as it is imported, and once more at exit.
+    gc.set_threshold(200_000, 20, 100)
+    try:
+        app(prog_name="lmcli")
+    finally:
+        gc.freeze()

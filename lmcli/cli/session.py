@@ -15,7 +15,7 @@ from lmcli.errors import InputError, Interrupted, LmcliError
 from lmcli.runtime.signals import handling_stop_signals
 
 _STAGE_FLAGS = ("model", "tokenizer")
-_DATA_ARGUMENTS = ("corpus", "data", "dev", "input", "inputs")
+_DATA_ARGUMENTS = ("corpus", "data", "dev", "input", "inputs", "path")
 
 
 def _piped_path(flag: str) -> str:

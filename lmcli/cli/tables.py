@@ -5,7 +5,7 @@ from typing import Any
 from rich.text import Text
 
 from lmcli.cli.terminal import bar, facts, plain, spaced, table
-from lmcli.reporting.confusion import commonest_confusions
+from lmcli.reporting.confusion import OUTSIDE_MEANING, commonest_confusions
 from lmcli.reporting.wording import percent, spelled
 
 Result = dict[str, Any]
@@ -84,7 +84,7 @@ def score_tables(result: Result) -> list[Any]:
             _metrics(result),
             _per_label(result["per_label"]) if result.get("per_label") else None,
             _confusion(result["confusion"]) if result.get("confusion") else None,
-            plain(f"Mistakes: {mistakes}") if mistakes else None,
+            Text.assemble((f"{OUTSIDE_MEANING}\n", "dim"), f"Mistakes: {mistakes}.") if mistakes else None,
             plain(f"Protocol: {spelled(result['protocol'])}", "dim") if result.get("protocol") else None,
         ]
     )

@@ -20,11 +20,15 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
+def has_colour() -> bool:
+    return not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def console(stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     if isinstance(stream, io.TextIOWrapper) and not stderr:
         stream.reconfigure(errors="replace")  # for a terminal that is not UTF-8
-    colours: Any = None if os.environ.get("NO_COLOR") else "auto"
+    colours: Any = "auto" if has_colour() else None
     return Console(stderr=stderr, color_system=colours, highlight=False, markup=False, emoji=False)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+OUTSIDE_MEANING = "O: no entity with exactly these ends."
+
 
 class Confusion(NamedTuple):
     actual: str

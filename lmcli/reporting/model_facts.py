@@ -1,7 +1,6 @@
 """What a model, a checkpoint or an unfinished run is, from its small files and its weights' headers."""
 
 import math
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -97,5 +96,5 @@ def run_facts(run: Run) -> dict[str, Any]:
         "loss_curve": [list(point) for point in thinned(run.curve("loss"), _CURVE_POINTS)],
         "lineage": lineage(run),
         "checkpoints": list(map(str, run.checkpoints)),
-        "command": shlex.join(manifest.command),
+        "command": run.command,
     }

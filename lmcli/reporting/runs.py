@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -48,6 +49,12 @@ class Run:
     def sources(self) -> list[str]:
         """The corpus or the labelled data."""
         return [self.settings["data"]] if "data" in self.settings else self.settings.get("corpus", [])
+
+    @property
+    def command(self) -> str | None:
+        """None for a run that was started from Python."""
+        words = self.manifest.command
+        return shlex.join(words) if words[1:2] in (["pretrain"], ["finetune"]) else None
 
     @cached_property
     def checkpoints(self) -> list[Path]:

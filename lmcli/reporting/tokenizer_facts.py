@@ -20,7 +20,7 @@ def split_texts(tokenizer: Tokenizer, texts: Sequence[str]) -> list[dict[str, An
             "ids": ids,
             "offsets": list(map(list, offsets)),
             "tokens_per_word": round(len(ids) / max(1, len(text.split())), 4),
-            "unknown": ids.count(tokenizer.special.unk) if tokenizer.special.unk is not None else 0,
+            "unknown": [place for place, index in enumerate(ids) if index == tokenizer.special.unk],
         }
         for text, (ids, offsets) in zip(texts, tokenizer.encode(list(texts)), strict=True)
     ]

@@ -1,0 +1,168 @@
+"""`lmcli inspect`: what is in a data set, a corpus, a tokenizer, a model or a run. None of it needs torch."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from lmcli import events
+from lmcli.data.corpus import Corpus, CorpusOptions
+from lmcli.data.readers import NoLabelsError
+from lmcli.data.records import Shape
+from lmcli.data.survey import survey
+from lmcli.data.tokenizer import Tokenizer
+from lmcli.data.tokenizer_files import TOKENIZER_FILE
+from lmcli.errors import InputError
+from lmcli.reporting.corpus_facts import corpus_facts, shard_facts
+from lmcli.reporting.data_facts import data_facts
+from lmcli.reporting.lengths import Ruler
+from lmcli.reporting.model_facts import run_facts, stored_config, stored_facts
+from lmcli.reporting.runs import RUN_KINDS, Run, stages_in
+from lmcli.reporting.tokenizer_facts import split_texts, tokenizer_facts
+from lmcli.stages.inputs import PRETRAINING_TASKS, tokenizer_folder
+from lmcli.stages.options import as_tuple
+from lmcli.stages.viewing_options import InspectOptions
+from lmcli.store.atomic import read_json
+from lmcli.store.hub import locate
+from lmcli.store.manifest import Manifest, read_manifest
+from lmcli.store.model_files import CONFIG_FILE, WEIGHTS_FILE
+
+Result = dict[str, Any]
+_SHAPE_OF_TASK: dict[str | None, Shape] = {
+    "classify": "text",
+    "ner": "tagged",
+    "tag": "words",
+    "qa": "qa",
+    "choice": "choice",
+}
+_LABEL_OPTIONS = ("pair_column", "label_column", "choice_column", "multi_label")
+_DATA_OPTIONS = tuple(field.name for field in fields(InspectOptions) if field.name != "text")
+_SAMPLE_TEXT = "Tokenizers split unfamiliar words, such as Ljubljana, into 2 or 3 pieces."
+
+
+def inspect(path: str | Path, **options: Any) -> Result:
+    """Describe what `path` holds. The keywords are the fields of `InspectOptions`."""
+    given, name = InspectOptions(**options), str(path)
+    if not name:
+        raise InputError("the path is empty. Name a file or a folder.")
+    if name == "-" or (os.path.exists(name) and Path(name).is_fifo()):  # noqa: PTH110 (it takes any name)
+        kind, facts = _piped(name, given)
+    elif os.path.isdir(name):  # noqa: PTH112
+        kind, facts = _folder(Path(name), given)
+    elif os.path.exists(name) or name.startswith("hf:"):  # noqa: PTH110
+        kind, facts = _texts(name, given)
+    elif re.search(r"\.[a-z]{2,8}\d?$", name) or set(given.given()) - {"text"}:
+        raise InputError("there is no such file or folder. Check the path.", name)
+    else:
+        kind, facts = _published(name, given)
+    return {"kind": kind, "path": name, **facts}
+
+
+def _is_model(folder: Path) -> bool:
+    """A folder of data may have a config.json too."""
+    return (folder / CONFIG_FILE).is_file() and (
+        (folder / WEIGHTS_FILE).is_file() or "model_type" in read_json(folder / CONFIG_FILE)
+    )
+
+
+def _is_tokenizer(folder: Path) -> bool:
+    names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+    return (
+        TOKENIZER_FILE in names or "merges.txt" in names or "tokenizer_config.json" in names or names == {"vocab.txt"}
+    )
+
+
+def _published(name: str, options: InspectOptions) -> tuple[str, Result]:
+    folder = locate(name, weights=False)
+    return _folder(locate(name, vet=stored_config) if _is_model(folder) else folder, options)
+
+
+def _folder(folder: Path, options: InspectOptions) -> tuple[str, Result]:
+    manifest, texts = read_manifest(folder), as_tuple(options.text)
+    kind = (
+        manifest.kind if manifest else "model" if _is_model(folder) else "tokenizer" if _is_tokenizer(folder) else None
+    )
+    if kind is None:
+        if not (stages := stages_in(folder)):
+            return _texts(str(folder), options)
+        options.allow_only((), "a folder of runs", folder)
+        return "workspace", {"stages": [_stage(*stage) for stage in stages]}
+    options.allow_only(("text",), f"a {kind} folder", folder)
+    if kind in RUN_KINDS:
+        run = manifest and Run(folder, manifest)
+        facts = run_facts(run) if run else {"finished": True, **stored_facts(folder)}
+        folder = run.checkpoints[-1] if run and run.checkpoints and not facts["finished"] else folder
+    elif manifest and not manifest.finished:
+        facts = {"finished": False}
+    elif manifest and kind == "shards":
+        facts = {"finished": True, **shard_facts(folder, manifest)}
+    else:
+        trained = {"corpus": manifest.settings.get("corpus"), **manifest.result} if manifest else {}
+        return kind, {"finished": True, **trained, **tokenizer_facts(folder, texts or [_SAMPLE_TEXT])}
+    return kind, facts | ({"texts": split_texts(Tokenizer.load(folder), texts)} if texts else {})
+
+
+def _stage(folder: Path, manifest: Manifest) -> Result:
+    stage = {"path": str(folder), "kind": manifest.kind, "finished": manifest.finished}
+    if manifest.kind not in RUN_KINDS:
+        return stage
+    run = Run(folder, manifest)
+    score = {run.main_metric: run.metrics.get(run.main_metric)}
+    return stage | {"task": run.task, "steps": run.progress["steps"], "score": score}
+
+
+def _piped(name: str, options: InspectOptions) -> tuple[str, Result]:
+    """A pipe can be read only once, and it takes one reading to tell data from a corpus."""
+    if name == "-" and sys.stdin.isatty():
+        raise InputError("nothing is piped in. Pipe a file in, or name it.", "stdin")
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "stdin" if name == "-" else Path(name).name)
+        with (
+            copy.open("wb") as file,
+            open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as pipe,
+        ):
+            shutil.copyfileobj(pipe, file)
+        return _texts(str(copy), options)
+
+
+def _ruler(options: InspectOptions) -> Ruler | None:
+    if options.tokenizer is not None:
+        return Ruler(Tokenizer.load(tokenizer_folder(options.tokenizer)), options.max_length)
+    if options.model is None:
+        if options.max_length is not None:
+            raise InputError("--max-length counts tokens, so it needs --model or --tokenizer.")
+        return None
+    folder = locate(options.model, weights=False)
+    if not (folder / CONFIG_FILE).is_file():
+        raise InputError("holds no finished model. Name one or its checkpoint, or give --tokenizer.", options.model)
+    config, manifest, tokenizer = stored_config(folder), read_manifest(folder), Tokenizer.load(folder)
+    settings = manifest.settings if manifest else {}
+    # A fine-tuned model reads texts as it did in training; a language model takes all the context it knows.
+    limit = settings.get("max_length" if "data" in settings else "context") or config.max_length
+    return Ruler(tokenizer.with_template("decoder") if config.causal else tokenizer, options.max_length or limit)
+
+
+def _texts(name: str, options: InspectOptions) -> tuple[str, Result]:
+    """Labelled data, or failing that a corpus."""
+    options.allow_only(_DATA_OPTIONS, "data", name)
+    ruler = _ruler(options)
+    measured = {"max_length": ruler.limit} if ruler and ruler.limit else {}
+    wants_labels = options.task in _SHAPE_OF_TASK or bool(set(options.given()) & set(_LABEL_OPTIONS))
+    if options.task in PRETRAINING_TASKS or options.documents is not None:
+        if wants_labels:
+            raise InputError("some of these flags are for a corpus, and others for labelled data. Drop one kind.")
+    else:
+        try:
+            surveyed = survey(name, options.reading, _SHAPE_OF_TASK.get(options.task))
+            return "data", measured | data_facts(surveyed, ruler)
+        except NoLabelsError:
+            if wants_labels:
+                raise
+            events.note("No labels were found, so this is read as a corpus. --task and --label-column name them.")
+    reading = CorpusOptions(options.input_format, options.encoding, as_tuple(options.text_column), options.documents)
+    with tempfile.TemporaryDirectory() as cache:
+        return "corpus", measured | corpus_facts(Corpus.open([name], reading, Path(cache)), ruler)

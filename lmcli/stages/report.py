@@ -1,0 +1,88 @@
+"""`lmcli report`: one HTML page about training runs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lmcli import events
+from lmcli.errors import InputError
+from lmcli.reporting.page import page
+from lmcli.reporting.runs import RUN_KINDS, Run, stages_in
+from lmcli.reporting.scorecard import Scoring
+from lmcli.stages.viewing_options import ReportOptions
+from lmcli.store.manifest import read_manifest
+from lmcli.store.single_file import check_file, writing_file
+from lmcli.store.workspace import runs_newest_first, workspace_root
+
+
+def report(runs: Sequence[str | Path] | str | Path = (), **options: Any) -> dict[str, Any]:
+    """Write the page, and return its result line. The keywords are the fields of `ReportOptions`."""
+    given = ReportOptions(**options)
+    out = Path(given.out)
+    check_file(out, given.overwrite)
+    named = [runs] if isinstance(runs, str | Path) else runs
+    found = [run for path in named for run in _runs_at(Path(path))] or [_newest_run()]
+    distinct = list({run.folder.resolve(): run for run in found}.values())
+    scorings = []
+    for run in distinct:
+        events.emit(events.Progress("Scoring", len(scorings), len(distinct), "runs"))
+        scorings.append(_score(run, given))
+    events.emit(events.Progress("Scoring", len(distinct), len(distinct), "runs", finished=True))
+    with writing_file(out, given.overwrite) as aside:
+        aside.write_text(page(distinct, scorings), "utf-8")
+    if any(scoring.mistakes for scoring in scorings):
+        events.note(f"{out} quotes examples from your data. --mistakes 0 leaves them out.")
+    return {"kind": "report", "path": str(out), "runs": len(distinct)}
+
+
+def _runs_at(path: Path) -> list[Run]:
+    """A run, or all those in a folder of runs."""
+    if not path.is_dir():
+        cause = "is a file" if path.exists() else "there is no such folder"
+        raise InputError(f"{cause}. Name the folder that pretrain or finetune wrote.", path)
+    manifest = read_manifest(path)
+    stages = [(path, manifest)] if manifest else stages_in(path)
+    if runs := [Run(*stage) for stage in stages if stage[1].kind in RUN_KINDS]:
+        return runs
+    cause = f"is a {manifest.kind} folder" if manifest else "holds no run of lmcli"
+    raise InputError(f"{cause}. Name a folder that pretrain or finetune wrote; `lmcli inspect` describes others.", path)
+
+
+def _newest_run() -> Run:
+    for folder, manifest in runs_newest_first():
+        if manifest.kind == "model":
+            events.note(f"Run: {folder}, the newest in the workspace.")
+            return Run(folder, manifest)
+    raise InputError(f"there is no run in the workspace '{workspace_root()}'. Name one: `lmcli report RUN`.")
+
+
+def _score(run: Run, options: ReportOptions) -> Scoring:
+    """A model folder holds no examples, so the mistakes come from reading its data again."""
+    if "data" not in run.settings or not options.mistakes:
+        return Scoring()
+    if not run.manifest.finished:
+        return Scoring(lack="This run is unfinished, so it has no confusion matrix or mistakes yet.")
+    data = run.settings["data"]
+    # A pipe of the same name would be another one, and might never end.
+    if not (data.startswith("hf:") or Path(data).is_file() or Path(data).is_dir()):
+        return _unscored(run, f"its data, {data}, is no longer there.")
+
+    from lmcli.stages.evaluate import evaluate_with_mistakes  # imports torch
+
+    hardware = {name: value for name, value in asdict(options).items() if name not in ("out", "overwrite", "mistakes")}
+    heard: list[events.Event] = []
+    try:
+        with events.listening(heard.append):  # the same notes for each run would bury the warnings
+            result, mistakes = evaluate_with_mistakes(None, model=run.folder, **hardware)
+    except InputError as error:
+        return _unscored(run, str(error))
+    for event in heard:
+        if isinstance(event, events.Message) and event.is_warning:
+            events.warn(f"{run.folder}: {event.text}")
+    return Scoring(result, mistakes[: options.mistakes], len(mistakes))
+
+
+def _unscored(run: Run, cause: str) -> Scoring:
+    events.warn(f"{run.folder} has no confusion matrix or mistakes in the report: {cause}")
+    return Scoring(lack=f"There is no confusion matrix and no list of mistakes: {cause}")
