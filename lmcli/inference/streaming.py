@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from lmcli.data.records import Record
+from lmcli.data.records import Answer, Record
+from lmcli.data.tags import Span
 from lmcli.errors import InputError, describe, rebuild
 from lmcli.runtime.ranks import Ranks
 from lmcli.tasks.base import Prediction, Predictor, Run, texts_of
@@ -40,7 +41,7 @@ def arrived_chunks(records: Iterator[Record]) -> Iterator[list[Record]]:
         if not isinstance(item, Record):
             break
         chunk.append(item)
-        characters += len(texts_of([item])[0]) + len(item.text_pair or "")
+        characters += sum(map(len, _parts(item)))
         if len(chunk) == _MOST_RECORDS or characters >= _MOST_CHARACTERS:
             yield chunk
             chunk, characters = [], 0
@@ -57,14 +58,24 @@ def shared_chunks(chunks: Iterator[list[Record]], ranks: Ranks) -> Iterator[list
         return
 
     def as_json(record: Record) -> dict[str, Any]:
-        return vars(record) | {"entities": None, "error": record.error and describe(record.error)}
+        return vars(record) | {"error": record.error and describe(record.error)}
+
+    def from_json(values: dict[str, Any]) -> Record:
+        record = Record(**values | {"error": values["error"] and rebuild(values["error"])})
+        record.entities = record.entities and [Span(*entity) for entity in record.entities]
+        record.answers = record.answers and [Answer(*answer) for answer in record.answers]
+        return record
 
     while chunk := ranks.from_leader(lambda: [as_json(record) for record in next(chunks, [])]):
-        yield [Record(**record | {"error": record["error"] and rebuild(record["error"])}) for record in chunk]
+        yield list(map(from_json, chunk))
+
+
+def _parts(record: Record) -> list[str]:
+    return [texts_of([record])[0], record.text_pair or "", *(record.choices or ())]
 
 
 def _is_empty(record: Record) -> bool:
-    return not texts_of([record])[0].strip() and not (record.text_pair or "").strip()
+    return not any(part.strip() for part in _parts(record))
 
 
 def _error_of(record: Record, predictor: Predictor) -> InputError | None:

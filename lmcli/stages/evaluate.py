@@ -1,55 +1,87 @@
 """`lmcli eval`: score a model on labelled data or on a text."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lmcli import events
 from lmcli.data.corpus import CorpusOptions
 from lmcli.data.readers import NoLabelsError, stream_records
-from lmcli.data.records import ReadOptions, Shape
+from lmcli.data.records import Shape
 from lmcli.data.splits import Split, evaluation_split, split_files, training_splits
 from lmcli.data.stream import TokenStream
 from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
 from lmcli.model.config import ModelConfig
 from lmcli.stages.corpora import pretraining_task, shared_shards
-from lmcli.stages.finetune import SUPERVISED_TASKS, content_hash
+from lmcli.stages.evaluate_prompt import prompted_reports
 from lmcli.stages.inputs import ModelSource, newest_model, open_model_source
+from lmcli.stages.mistake_file import check_mistake_file, write_mistakes
 from lmcli.stages.models import choose_task, load_model, read_unigram_counts, running_length
 from lmcli.stages.options import EvalOptions
 from lmcli.stages.placement import Placement, run_placed
-from lmcli.tasks.base import Report
+from lmcli.stages.prompting import prompted_task
+from lmcli.stages.supervised import SUPERVISED_TASKS, content_hash, stored_reading, supervised_task
+from lmcli.stages.task_flags import check_flags
 from lmcli.tasks.lambada import LastWord
 from lmcli.tasks.masking import EVALUATION_MASK_RATE, unigram_log_probs
-from lmcli.tasks.ner import EntityRecognition
+from lmcli.tasks.report import Mistake, Report
 
 _NAME_DATA = "Name the data: `lmcli eval DATA`."
+_CURVE_KEYS = ("metrics", "intervals", "protocol")
+
+Result = dict[str, Any]
 
 
-def evaluate(data: str | Path | None = None, **options: Any) -> dict[str, Any]:
+def evaluate(data: str | Path | None = None, **options: Any) -> Result:
     """Score on `data`, or on the model's own held-out data. The keywords are the fields of `EvalOptions`."""
     given = EvalOptions(**options)
-    (result,) = run_placed("evaluate", [data], given, lambda placement: _evaluate(data, given, placement))
+    (result,) = run_placed("evaluate", [data], given, lambda placement: _evaluate(data, given, placement, False))
     return result
 
 
-def _evaluate(data: str | Path | None, options: EvalOptions, placement: Placement) -> Iterator[dict[str, Any]]:
-    source = open_model_source(options.model or placement.ranks.from_leader(newest_model), options.tokenizer)
+def evaluate_with_mistakes(data: str | Path | None = None, **options: Any) -> tuple[Result, list[Mistake]]:
+    """Also the lines that `errors` would write: none for a pretraining objective."""
+    given, stage = EvalOptions(**options), f"{__name__}:evaluate_with_mistakes"
+    result, mistakes = run_placed(stage, [data], given, lambda placement: _evaluate(data, given, placement, True))
+    return result, mistakes
+
+
+def _evaluate(
+    data: str | Path | None, options: EvalOptions, placement: Placement, with_mistakes: bool
+) -> Iterator[Any]:
+    """Yields the result, and then, if they are wanted, the mistakes."""
+    ranks, errors = placement.ranks, None if options.errors is None else Path(options.errors)
+    if errors is not None:
+        ranks.from_leader(lambda: check_mistake_file(errors, options.overwrite, (data, options.examples)))
+    elif options.overwrite:
+        raise InputError("--overwrite replaces the file of --errors, and none is named.")
+    source = open_model_source(options.model or ranks.from_leader(newest_model), options.tokenizer)
     network = load_model(source)
-    task = choose_task(options.task, source, network.config, ("nsp", "lambada"))
-    if options.stride is not None and task != "clm":
-        raise InputError(f"--stride belongs to clm, and the task here is {task}.")
-    placement.check_shared(data)
-    max_length = running_length(options.max_length, task, source, network.config)
-    runner = Runner(placement.place(network), placement.ranks, "Scoring")
-    scoring = _Scoring(task, data, options, source, network.config, max_length, runner)
-    if task in SUPERVISED_TASKS:
-        split, report = scoring.labelled()
+    config = network.config
+    prompted = prompted_task(options, source, config)
+    task = prompted or choose_task(options.task, source, config, ("nsp", "lambada"))
+    check_flags(task, bool(prompted), options)
+    placement.check_shared(data, options.examples)
+    runner = Runner(placement.place(network), ranks, "Scoring")
+    if prompted:
+        if data is None:
+            raise InputError(f"a language model has no labelled data of its own. {_NAME_DATA}")
+        split, reports = prompted_reports(task, data, options, source, runner)
     else:
-        split, report = scoring.passages() if task == "lambada" else scoring.text()
-    yield {"task": task, "split": split, **{key: value for key, value in asdict(report).items() if value != {}}}
+        length = running_length(options.max_length, task, source, config)
+        split, report = _Scoring(task, data, options, source, config, length, runner).report()
+        reports = [report]
+    results = [report.result(options.seed) for report in reports]
+    result = {"task": task, "split": split, **results[-1]}
+    if len(results) > 1:
+        points = ({key: value for key, value in point.items() if key in _CURVE_KEYS} for point in results)
+        result["curve"] = [{"shots": point["protocol"]["shots"], **point} for point in points]
+    mistakes = reports[-1].ranked_mistakes() if with_mistakes or errors is not None else []
+    if errors is not None:
+        ranks.from_leader(lambda: write_mistakes(errors, mistakes))
+    yield from (result, mistakes) if with_mistakes else (result,)
 
 
 @dataclass
@@ -62,11 +94,11 @@ class _Scoring:
     max_length: int
     runner: Runner
 
-    def _reading(self) -> ReadOptions:
-        options = self.options
-        return ReadOptions(
-            options.input_format, options.encoding, options.text_columns, options.pair_column, options.label_column
-        )
+    def report(self) -> tuple[str, Report]:
+        """With the name of the split."""
+        if self.task in SUPERVISED_TASKS:
+            return self.labelled()
+        return self.passages() if self.task == "lambada" else self.text()
 
     def _own(self, key: str) -> Any:
         if key not in self.source.settings:
@@ -81,8 +113,7 @@ class _Scoring:
 
     def _own_split(self, shape: Shape) -> Split:
         data, settings, asked = self._own("data"), self.source.settings, self.options.split
-        stored = settings["read_options"]
-        reading = ReadOptions(**stored | {"text_columns": tuple(stored["text_columns"])})
+        reading = stored_reading(settings)
         events.note(f"Data: {data}, which the model was fine-tuned on.")
         if asked in (None, "test") and Path(data).is_dir() and split_files(Path(data), "test"):
             try:
@@ -99,14 +130,14 @@ class _Scoring:
         return train if asked == "train" else dev
 
     def labelled(self) -> tuple[str, Report]:
-        task = SUPERVISED_TASKS[self.task](self.source.tokenizer, self.max_length, self.config)
-        if isinstance(task, EntityRecognition):
-            task.decode = self.options.decode
+        task = supervised_task(self.task, self.source, self.config, self.max_length, self.options)
         if self.data is None:
             split = self._own_split(task.shape)
         else:
-            split = evaluation_split(self.data, task.shape, self._reading(), split=self.options.split)
-        first, pairs = split.records[0], self.source.settings.get("pairs")
+            split = evaluation_split(
+                self.data, task.shape, task.reading(self.options.reading), split=self.options.split
+            )
+        first, pairs = split.records[0], task.takes_pairs
         if pairs is not None and pairs != bool(first.text_pair):
             wanted = (
                 "pairs of texts. Name the second with --pair-column" if pairs else "single texts, and these are pairs"
@@ -119,7 +150,7 @@ class _Scoring:
     def passages(self) -> tuple[str, Report]:
         if self.data is None:
             raise InputError(f"lambada needs a file of passages. {_NAME_DATA}")
-        records = [record for record in stream_records(self.data, self._reading()) if (record.text or "").strip()]
+        records = [record for record in stream_records(self.data, self.options.reading) if (record.text or "").strip()]
         if not records:
             raise InputError("holds no passage.", self.data)
         return "test", LastWord(self.source.tokenizer, self.max_length).evaluate(records, self.runner)

@@ -1,32 +1,44 @@
 """`lmcli predict`: one answer for each record, as the records come."""
 
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lmcli import events
-from lmcli.data.readers import stream_records
-from lmcli.data.records import ReadOptions, Record
+from lmcli.data.records import Record
+from lmcli.data.tags import Span, spans_from_tags, tags_from_spans
 from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
-from lmcli.inference.streaming import answers, arrived_chunks, shared_chunks
+from lmcli.inference.streaming import answers, shared_chunks
 from lmcli.model.config import ModelConfig
 from lmcli.model.generation import Sampling
 from lmcli.stages.inputs import ModelSource, newest_model, open_model_source
 from lmcli.stages.models import choose_task, load_model, running_length
 from lmcli.stages.options import PredictOptions
 from lmcli.stages.placement import Placement, run_placed
-from lmcli.tasks.base import Predictor, texts_of
-from lmcli.tasks.classify import Classification
+from lmcli.stages.predict_input import check_typed, input_chunks
+from lmcli.stages.prompting import PromptPlan, prompt_length, prompted_task, read_examples
+from lmcli.stages.supervised import SUPERVISED_TASKS, supervised_task
+from lmcli.stages.task_flags import check_flags
+from lmcli.tasks.base import Prediction, Predictor, texts_of
 from lmcli.tasks.clm import Completion
 from lmcli.tasks.embed import Embedding
+from lmcli.tasks.mistakes import located
 from lmcli.tasks.mlm import FillMask
-from lmcli.tasks.ner import EntityRecognition
+from lmcli.tasks.ner import offsets_in_text
 from lmcli.tasks.nsp import IsNext
+from lmcli.tasks.prompted import Prompted
 from lmcli.tasks.score import Likelihood
 
 _MASK_CANDIDATES = 5
+
+
+class Answered(NamedTuple):
+    output: dict[str, Any]  # what `predict` yields
+    task: str
+    seen: dict[str, Any]  # text, text_pair, question and choices, as the task read them
+    words: list[tuple[int, int]] | None = None  # for ner and tag, in characters of that text
+    tags: list[str] | None = None  # of those words, where the input has them
 
 
 def predict(input: str | Path | None = None, **options: Any) -> Iterator[dict[str, Any]]:
@@ -35,30 +47,74 @@ def predict(input: str | Path | None = None, **options: Any) -> Iterator[dict[st
     The keywords are the fields of `PredictOptions`.
     """
     given = PredictOptions(**options)
-    if given.text is not None and input is not None:
-        raise InputError("give either an input file or --text, not both.")
-    if given.text_pair is not None and len(_listed(given.text_pair)) != len(_listed(given.text)):
-        raise InputError("each --text needs one --text-pair.")
-    return run_placed("predict", [input], given, lambda placement: _predict(input or "-", given, placement))
+    check_typed(input, given)
+
+    def work(placement: Placement) -> Iterator[dict[str, Any]]:
+        return (output for output, _, _ in _predict(input or "-", given, placement))
+
+    return run_placed("predict", [input], given, work)
 
 
-def _listed(texts: Sequence[str] | None) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts or ())
+def answer_records(input: str | Path | None = None, **options: Any) -> Iterator[Answered]:
+    """`predict`, with what it takes to show each answer or to write it as CoNLL."""
+    given = PredictOptions(**options)
+    check_typed(input, given)
+
+    def work(placement: Placement) -> Iterator[Answered]:
+        answered = _predict(input or "-", given, placement)
+        return (_in_context(output, task, record, output[given.output_key]) for output, task, record in answered)
+
+    # From other ranks, they come as lists.
+    return map(Answered._make, run_placed(f"{__name__}:answer_records", [input], given, work))
+
+
+def _gold_entity_tags(record: Record, words: list[tuple[int, int]]) -> list[str] | None:
+    entities = record.entities
+    if record.tokens and record.tags is not None:
+        text, offsets = located(record, record.tokens)
+        if text != texts_of([record])[0]:
+            return None
+        if offsets == words:
+            return record.tags
+        entities = [Span(kind, offsets[a][0], offsets[b - 1][1]) for kind, a, b in spans_from_tags(record.tags)]
+    if entities is None:
+        return None
+    spans = []
+    for kind, start, end in entities:
+        if inside := [at for at, (first, after) in enumerate(words) if first < end and after > start]:
+            spans.append(Span(kind, inside[0], inside[-1] + 1))
+    return tags_from_spans(spans, len(words))
+
+
+def _in_context(output: dict[str, Any], task: str, record: Record, prediction: Prediction | None) -> Answered:
+    seen: dict[str, Any] = {name: getattr(record, name) for name in ("text_pair", "question", "choices")}
+    seen["text"] = texts_of([record])[0]
+    if prediction is None or task not in ("ner", "tag"):
+        return Answered(output, task, seen)
+    if task == "ner":
+        words = offsets_in_text(record)
+        return Answered(output, task, seen, words, _gold_entity_tags(record, words))
+    seen["text"], words = located(record, prediction["tokens"])
+    return Answered(output, task, seen, words, record.tags)
+
+
+def _prompted(task: str, source: ModelSource, config: ModelConfig, options: PredictOptions) -> Predictor:
+    plan = PromptPlan(task, options)
+    if plan.counts and len(plan.counts) > 1:
+        raise InputError("predict takes one count for --shots. `lmcli eval` compares several.")
+    if plan.wants_shots and options.examples is None:
+        raise InputError("--shots needs labelled examples to draw from. Name a file with --examples.")
+    examples = [] if options.examples is None else read_examples(options.examples, task, options)
+    questions, shots, (count,) = plan.prepare(source, examples)
+    length = prompt_length(options, source, config)
+    return Prompted(source.tokenizer, length, config.causal, questions, shots, count, options.top, options.min_score)
 
 
 def _predictor(task: str, source: ModelSource, config: ModelConfig, options: PredictOptions) -> Predictor:
     tokenizer = source.tokenizer
     length = running_length(options.max_length, task, source, config)
-    if options.top is not None and task not in ("classify", "mlm"):
-        raise InputError(f"--top ranks the candidates of classify and mlm, and the task here is {task}.")
-    if task == "classify":
-        classifier = Classification(tokenizer, length, config)
-        classifier.top, classifier.takes_pairs = options.top, source.settings.get("pairs")
-        return classifier
-    if task == "ner":
-        recogniser = EntityRecognition(tokenizer, length, config)
-        recogniser.decode = options.decode
-        return recogniser
+    if task in SUPERVISED_TASKS:
+        return supervised_task(task, source, config, length, options)
     if task == "mlm":
         return FillMask(tokenizer, length, options.top or _MASK_CANDIDATES)
     if task == "nsp":
@@ -71,29 +127,18 @@ def _predictor(task: str, source: ModelSource, config: ModelConfig, options: Pre
     return Embedding(tokenizer, length, options.per_token)
 
 
-def _typed_records(options: PredictOptions, pairs: bool) -> list[Record]:
-    records = []
-    for number, (text, second) in enumerate(zip_longest(_listed(options.text), _listed(options.text_pair)), 1):
-        fields = {"text": text} | ({} if second is None else {"text_pair": second})
-        record = Record(fields, "--text", number, text, second)
-        if pairs and text.strip() and not second:
-            record.error = InputError("this task reads two texts. Give the second with --text-pair.")
-        records.append(record)
-    return records
-
-
-def _predict(input: str | Path, options: PredictOptions, placement: Placement) -> Iterator[dict[str, Any]]:
+def _predict(
+    input: str | Path, options: PredictOptions, placement: Placement
+) -> Iterator[tuple[dict[str, Any], str, Record]]:
     ranks, key, keep_errors = placement.ranks, options.output_key, options.on_error == "keep"
     source = open_model_source(options.model or ranks.from_leader(newest_model), options.tokenizer)
     network = load_model(source)
-    task = choose_task(options.task, source, network.config, ("nsp", "score", "embed"))
-    predictor = _predictor(task, source, network.config, options)
-    pairs = bool(predictor.takes_pairs)
-    if options.text is not None:
-        chunks = iter([_typed_records(options, pairs)])
-    else:
-        reading = ReadOptions(options.input_format, options.encoding, options.text_columns, options.pair_column)
-        chunks = arrived_chunks(stream_records(input, reading, pairs=pairs, keep_errors=keep_errors))
+    prompted = prompted_task(options, source, network.config)
+    task = prompted or choose_task(options.task, source, network.config, ("nsp", "score", "embed"))
+    check_flags(task, bool(prompted), options)
+    placement.check_shared(options.examples)
+    predictor = (_prompted if prompted else _predictor)(task, source, network.config, options)
+    chunks = input_chunks(input, options, task, bool(predictor.takes_pairs))
     runner = Runner(placement.place(network), ranks)
     failures = 0
     for record, prediction, error in answers(shared_chunks(chunks, ranks), predictor, runner, keep_errors):
@@ -103,7 +148,7 @@ def _predict(input: str | Path, options: PredictOptions, placement: Placement) -
             )
         # Entity offsets point into a text, so a record that came as tokens is given one.
         text = {"text": texts_of([record])[0]} if task == "ner" and record.tokens else {}
-        yield text | record.fields | {key: prediction} | ({} if error is None else {"error": str(error)})
+        yield text | record.fields | {key: prediction} | ({} if error is None else {"error": str(error)}), task, record
         failures += error is not None
     predictor.report_cuts("records")
     if failures:

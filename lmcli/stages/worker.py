@@ -8,9 +8,9 @@ import threading
 import traceback
 from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-import lmcli
 from lmcli import events
 from lmcli.errors import LmcliError, describe
 from lmcli.runtime.signals import exit_with_parent
@@ -38,7 +38,8 @@ def main(job_file: str, pipe: str, launcher: str) -> int:
 
     try:
         with events.listening(relay):
-            outcome = getattr(lmcli, job["stage"])(*job["arguments"], **job["options"])
+            stage = job["stage"]  # of the package, or `module:function`
+            outcome = resolve_name(stage if ":" in stage else f"lmcli:{stage}")(*job["arguments"], **job["options"])
             for result in [outcome] if isinstance(outcome, dict) else outcome:
                 if is_leader:
                     send(result=result)

@@ -1,7 +1,7 @@
 """Left-to-right language modelling, its perplexities, and completion."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, tee
 
@@ -10,28 +10,27 @@ import numpy as np
 from lmcli.data.order import seeded
 from lmcli.data.packing import overlapping_windows
 from lmcli.data.records import Record
-from lmcli.data.stream import TokenStream
+from lmcli.data.stream import TextSize, TokenStream
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.model.generation import Sampling, generate
 from lmcli.model.network import Network
-from lmcli.tasks.base import (
-    Example,
-    Prediction,
-    Predictor,
-    Report,
-    Run,
-    perplexity,
-    ratio,
-    read_target_scores,
-    texts_of,
-)
+from lmcli.tasks.base import Example, Prediction, Predictor, Run, ratio, read_target_scores, texts_of
+from lmcli.tasks.intervals import Scores, Tally
 from lmcli.tasks.pretraining import PretrainingTask
+from lmcli.tasks.report import Report
+
+_FEWEST_PASSAGES = 20  # that the bootstrap draws from; in a short text they are shorter than a window
+
+
+def with_start(tokenizer: Tokenizer, ids: Sequence[int] | np.ndarray) -> np.ndarray:
+    """The template's opening tokens alone: a text that goes on must not get those that close one."""
+    return np.concatenate([tokenizer.wrap([])[0][: tokenizer.prefix_length], np.asarray(ids, np.int64)])
 
 
 def next_token_example(tokenizer: Tokenizer, ids: np.ndarray, target_count: int) -> Example:
     """Reads all of `ids` but the last, and predicts the last `target_count` of them."""
-    inputs = np.concatenate([tokenizer.wrap([])[0][: tokenizer.prefix_length], ids[:-1]])
+    inputs = with_start(tokenizer, ids[:-1])
     return Example(inputs, np.arange(len(inputs) - target_count, len(inputs)), targets=ids[len(ids) - target_count :])
 
 
@@ -42,6 +41,32 @@ def strided_spans(token_count: int, room: int, stride: int) -> Iterator[tuple[in
         if end > scored:
             yield start, end + 1, end - scored
         scored = end
+
+
+def _passage_sums(tables: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
+    """The sums of each `length` rows. Neighbouring tokens are hard or easy together, whatever the stride."""
+    total, held = np.zeros(()), 0
+    for table in tables:
+        for piece in np.split(table, range(length - held, len(table), length)):
+            total, held = total + piece.sum(axis=0), held + len(piece)
+            if held == length:
+                yield total
+                total, held = np.zeros(()), 0
+    if held:
+        yield total
+
+
+def _scores(sums: np.ndarray, token_count: float, size: TextSize | None) -> Scores:
+    loss = sums[:, 1] / sums[:, 0]
+    scores = {"loss": loss, "perplexity": np.exp(loss), "accuracy": sums[:, 2] / sums[:, 0]}
+    if size is None:
+        return scores
+    nats = loss * token_count  # of the whole text
+    return scores | {
+        "word_perplexity": np.exp(nats / size.words),
+        "bits_per_byte": nats / math.log(2) / size.bytes,
+        "bits_per_character": nats / math.log(2) / size.characters,
+    }
 
 
 class CausalLanguageModel(PretrainingTask):
@@ -61,30 +86,30 @@ class CausalLanguageModel(PretrainingTask):
         examples, to_run = tee(
             next_token_example(self.tokenizer, stream.read(start, end)[0], count) for start, end, count in spans
         )
-        windows = targets = 0
-        loss = right = unigram_loss = 0.0
-        for example, scores in zip(examples, run(read_target_scores, to_run), strict=True):
-            windows += 1
-            targets += len(scores)
-            loss -= scores[:, 0].sum()
-            right += scores[:, 1].sum()
-            unigram_loss -= 0 if unigram is None else unigram[example.targets].sum()
+        windows = 0
+
+        def token_tables() -> Iterator[np.ndarray]:
+            nonlocal windows
+            for example, scores in zip(examples, run(read_target_scores, to_run), strict=True):
+                windows += 1
+                guessed = np.zeros(len(scores)) if unigram is None else unigram[example.targets]
+                yield np.column_stack([np.ones(len(scores)), -scores[:, 0], scores[:, 1], -guessed])
+
+        tally, passage = Tally(4), max(1, min(self.room(), len(stream) // _FEWEST_PASSAGES))
+        for row in _passage_sums(token_tables(), passage):
+            tally.add(row)
+        targets, _, _, unigram_loss = tally.totals
         if not targets:
             raise InputError("the text has fewer than two tokens, so there is nothing to predict.")
-        report = Report(
+        size = stream.text_size() if every == 1 else None
+        return Report.of(
             windows,
-            {"loss": ratio(loss, targets), "perplexity": perplexity(loss, targets), "accuracy": ratio(right, targets)},
+            tally.statistic(lambda sums: _scores(sums, targets, size)),
             baseline={} if unigram is None else {"loss": ratio(unigram_loss, targets)},
-            protocol={"max_length": self.max_length, "stride": self.stride, "tokens_scored": targets},
+            protocol={"max_length": self.max_length, "stride": self.stride, "tokens_scored": int(targets)}
+            | (size._asdict() if size else {}),
+            unit=f"{passage}-token passage",
         )
-        if every == 1 and (size := stream.text_size()):
-            report.protocol |= size._asdict()
-            report.metrics |= {
-                "word_perplexity": perplexity(loss, size.words),
-                "bits_per_byte": ratio(loss / math.log(2), size.bytes),
-                "bits_per_character": ratio(loss / math.log(2), size.characters),
-            }
-        return report
 
 
 @dataclass(frozen=True)
@@ -113,7 +138,7 @@ class Completion(Predictor):
     def _prompt(self, ids: list[int]) -> _Prompt:
         self.cut_count += len(ids) > self.room()
         self.prompts_seen += 1
-        kept = self.tokenizer.wrap(ids[-self.room() :] or [self.tokenizer.separator_id])[0]
+        kept = with_start(self.tokenizer, ids[-self.room() :] or [self.tokenizer.separator_id])
         return _Prompt(kept, self.prompts_seen, min(self.max_length, len(kept) + self.sampling.max_new_tokens))
 
     def _text_after(self, prompt: _Prompt, new: np.ndarray) -> str:

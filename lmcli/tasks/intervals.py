@@ -1,13 +1,13 @@
 """Scores as functions of how often each example counts, and their bootstrap intervals."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 RESAMPLES = 1000
-_SEED = 0
+_GROUPING_SEED = 0
 # Beyond this many examples, random groups of them are drawn. A sum varies as much, and time and memory are bounded.
 _MOST_GROUPS = 10_000
 _FEWEST_GROUPS = 1000
@@ -33,9 +33,9 @@ class Statistic:
         scores = self._measured(np.ones((1, self.group_count)))
         return {name: float(value[0]) if np.isfinite(value[0]) else None for name, value in scores.items()}
 
-    def intervals(self) -> dict[str, list[float]]:
+    def intervals(self, seed: int = 0) -> dict[str, list[float]]:
         """The 2.5th and 97.5th percentiles over resamples of the groups, drawn with replacement."""
-        count, random = self.group_count, np.random.default_rng(_SEED)
+        count, random = self.group_count, np.random.default_rng(seed)
         if count < 2:
             return {}
         parts = []
@@ -59,7 +59,7 @@ def grouping(count: int, width: int = 1) -> tuple[np.ndarray, int]:
     most = min(_MOST_GROUPS, max(_FEWEST_GROUPS, _CELLS_AT_ONCE // max(width, 1)))
     if count <= most:
         return np.arange(count), count
-    return np.random.default_rng(_SEED).permutation(count) % most, most
+    return np.random.default_rng(_GROUPING_SEED).permutation(count) % most, most
 
 
 def _of_sums(sums: np.ndarray, formula: Formula) -> Statistic:
@@ -102,9 +102,9 @@ class Tally:
     def __init__(self, width: int):
         self.count = 0
         self._sums = np.zeros((_MOST_GROUPS, width))
-        self._random = np.random.default_rng(_SEED)
+        self._random = np.random.default_rng(_GROUPING_SEED)
 
-    def add(self, row: Sequence[float]) -> None:
+    def add(self, row: ArrayLike) -> None:
         if self.count == _MOST_GROUPS:
             # One early example in every group would make the groups too alike, if later text differs.
             held, self._sums = self._sums, np.zeros_like(self._sums)

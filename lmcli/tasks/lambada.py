@@ -1,38 +1,71 @@
 """Predict the last word of a passage, as the LAMBADA benchmark does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 
+from lmcli.data.packing import pack
 from lmcli.data.records import Record
 from lmcli.errors import InputError
-from lmcli.tasks.base import Example, Report, Run, Task, perplexity, ratio, read_target_scores
+from lmcli.model.network import Network
+from lmcli.tasks.base import Example, Run, Task, by_sequence, joined_targets
 from lmcli.tasks.clm import next_token_example
+from lmcli.tasks.intervals import Scores, summed
+from lmcli.tasks.mistakes import mistake
+from lmcli.tasks.report import Mistake, Report
+
+
+def _context_and_word(record: Record) -> list[str]:
+    text = (record.text or "").rstrip()
+    cut = max(0, text.rfind(" "))
+    return [text[:cut], text[cut:]]
+
+
+def _read(network: Network, examples: list[Example]) -> list[np.ndarray]:
+    """For each sequence, [rows, 3]: the target's log-probability, the likeliest token's, and that token."""
+    packed, parts = pack(examples), []
+    for hidden, targets in zip(network(packed).split(256), joined_targets(network, examples).split(256), strict=True):
+        log_probs = network.lm_logits(hidden).log_softmax(dim=-1)
+        best, tokens = log_probs.max(dim=-1)
+        parts.append(torch.stack([log_probs.gather(1, targets[:, None])[:, 0], best, tokens.float()], dim=1))
+    return by_sequence(torch.cat(parts), packed)
+
+
+def _scores(sums: np.ndarray) -> Scores:
+    loss, whole, last = sums[:, 1:].T / sums[:, 0]
+    return {"loss": loss, "perplexity": np.exp(loss), "accuracy": whole, "last_token_accuracy": last}
 
 
 class LastWord(Task):
     def _example(self, record: Record) -> Example:
-        text = (record.text or "").rstrip()
-        cut = max(0, text.rfind(" "))
-        context, word = self.tokenizer.encode_ids([text[:cut], text[cut:]])
+        context, word = self.tokenizer.encode_ids(_context_and_word(record))
         if not context or not 0 < len(word) <= self.room():
             raise InputError("a passage needs some text, a space, then its last word.", record.source, record.line)
         self.cut_count += len(context) + len(word) - 1 > self.room()
         return next_token_example(self.tokenizer, np.array((context + word)[-self.room() - 1 :]), len(word))
 
+    def _mistakes(self, records: Sequence[Record], scores: Sequence[np.ndarray]) -> Iterator[Mistake]:
+        """What is predicted is the model's own tokens, up to the first wrong one."""
+        for record, rows in zip(records, scores, strict=True):
+            if len(wrong := np.flatnonzero(rows[:, 0] < rows[:, 1])):
+                (context, word), own = _context_and_word(record), rows[: wrong[0] + 1]
+                guess = self.tokenizer.decode(own[:, 2])
+                yield mistake(record, word.strip(), guess.strip() or guess, np.exp(own[:, 1].sum()), text=context)
+
     def evaluate(self, records: Sequence[Record], run: Run) -> Report:
-        scores = list(run(read_target_scores, [self._example(record) for record in records]))
+        scores = [rows.astype(np.float64) for rows in run(_read, [self._example(record) for record in records])]
         self.report_cuts("passages")
-        loss, count = -sum(word[:, 0].sum() for word in scores), len(scores)
-        metrics = {
-            "loss": ratio(loss, count),
-            "perplexity": perplexity(loss, count),
-            "accuracy": ratio(sum(bool(word[:, 1].all()) for word in scores), count),
-            "last_token_accuracy": ratio(sum(word[-1, 1] for word in scores), count),
-        }
+        table = [(1, -rows[:, 0].sum(), all(rows[:, 0] == rows[:, 1]), rows[-1, 0] == rows[-1, 1]) for rows in scores]
         protocol = {
             "max_length": self.max_length,
             "target": "the text after the last space; loss and perplexity are per word",
             "accuracy": "every token of the word is the likeliest, given the true ones before it",
         }
-        return Report(count, metrics, protocol=protocol)
+        return Report.of(
+            len(scores),
+            summed(table, _scores),
+            protocol=protocol,
+            unit="passage",
+            mistakes=lambda: self._mistakes(records, scores),
+        )

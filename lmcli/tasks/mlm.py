@@ -1,6 +1,6 @@
 """Masked language modelling, and filling the masks that a user types."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise, tee
 
 import numpy as np
@@ -16,7 +16,6 @@ from lmcli.tasks.base import (
     Example,
     Prediction,
     Predictor,
-    Report,
     Run,
     by_sequence,
     ratio,
@@ -25,10 +24,18 @@ from lmcli.tasks.base import (
     run_grouped,
     texts_of,
 )
+from lmcli.tasks.intervals import Formula, Scores, Tally
 from lmcli.tasks.masking import Masker, mask_id
 from lmcli.tasks.pretraining import PretrainingTask
+from lmcli.tasks.report import Report
 
 EVALUATION_SEED = 0
+SUM_COUNT = 6  # of `MaskedLanguageModel.sums`
+
+
+def masked_scores(sums: np.ndarray) -> Scores:
+    targets, loss, right, masks, mask_loss, _ = sums.T
+    return {"loss": loss / targets, "accuracy": right / targets, "mask_loss": mask_loss / masks}
 
 
 class MaskedLanguageModel(PretrainingTask):
@@ -53,25 +60,26 @@ class MaskedLanguageModel(PretrainingTask):
 
     def evaluate(self, stream: TokenStream, run: Run, unigram: np.ndarray | None, every: int = 1) -> Report:
         examples, to_run = tee(self.evaluation_examples(stream, every))
-        return self.report(zip(examples, run(read_target_scores, to_run), strict=True), unigram)
+        tally = Tally(SUM_COUNT)
+        for example, scores in zip(examples, run(read_target_scores, to_run), strict=True):
+            tally.add(self.sums(example, scores, unigram))
+        return self.report(tally, masked_scores, unigram is not None)
 
-    def report(self, scored: Iterable[tuple[Example, np.ndarray]], unigram: np.ndarray | None) -> Report:
-        sequences = targets = masks = 0
-        loss = right = mask_loss = unigram_loss = 0.0
-        for example, scores in scored:
-            is_mask = example.ids[example.rows[len(example.rows) - len(scores) :]] == self.tokenizer.special.mask
-            sequences += 1
-            targets += len(scores)
-            masks += int(is_mask.sum())
-            loss -= scores[:, 0].sum()
-            right += scores[:, 1].sum()
-            mask_loss -= scores[is_mask, 0].sum()
-            unigram_loss -= 0 if unigram is None else unigram[example.targets[is_mask]].sum()
-        return Report(
-            sequences,
-            {"loss": ratio(loss, targets), "accuracy": ratio(right, targets), "mask_loss": ratio(mask_loss, masks)},
-            baseline={} if unigram is None else {"mask_loss": ratio(unigram_loss, masks)},
-            protocol={"max_length": self.max_length, "mask_rate": self.masker.rate, "targets": targets, "masks": masks},
+    def sums(self, example: Example, scores: np.ndarray, unigram: np.ndarray | None) -> list[float]:
+        """A sequence's targets, their loss and the right ones; its masks, their loss and the unigram model's."""
+        is_mask = example.ids[example.rows[len(example.rows) - len(scores) :]] == self.tokenizer.special.mask
+        losses, unigram_loss = -scores[:, 0], 0 if unigram is None else -unigram[example.targets[is_mask]].sum()
+        return [len(scores), losses.sum(), scores[:, 1].sum(), is_mask.sum(), losses[is_mask].sum(), unigram_loss]
+
+    def report(self, tally: Tally, formula: Formula, has_unigram: bool) -> Report:
+        targets, _, _, masks, _, unigram_loss = tally.totals[:SUM_COUNT]
+        counts = {"targets": int(targets), "masks": int(masks)}
+        return Report.of(
+            tally.count,
+            tally.statistic(formula),
+            baseline={"mask_loss": ratio(unigram_loss, masks)} if has_unigram else {},
+            protocol={"max_length": self.max_length, "mask_rate": self.masker.rate, **counts},
+            unit="sequence",
         )
 
 

@@ -1,6 +1,6 @@
 """Masked language modelling together with next-sentence prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import tee
 
@@ -18,7 +18,6 @@ from lmcli.tasks.base import (
     Example,
     Prediction,
     Predictor,
-    Report,
     Run,
     joined_targets,
     kept_of_first,
@@ -26,7 +25,9 @@ from lmcli.tasks.base import (
     target_scores,
     texts_of,
 )
-from lmcli.tasks.mlm import MaskedLanguageModel
+from lmcli.tasks.intervals import Scores, Tally
+from lmcli.tasks.mlm import SUM_COUNT, MaskedLanguageModel, masked_scores
+from lmcli.tasks.report import Report
 
 IS_NEXT, IS_RANDOM = 0, 1
 _SHORT_PAIR_SHARE = 0.1
@@ -50,6 +51,13 @@ def _sentence_edges(stream: TokenStream, position: int, reach: int) -> np.ndarra
 def _end_after(edges: np.ndarray, tokens: int) -> int:
     """The index of the first edge at least `tokens` in, or of the last one."""
     return min(max(1, int(np.searchsorted(edges, edges[0] + tokens))), len(edges) - 1)
+
+
+def _scores(sums: np.ndarray) -> Scores:
+    scores = masked_scores(sums[:, :SUM_COUNT])
+    pairs, loss, right, _ = sums[:, SUM_COUNT:].T
+    both = np.nan_to_num(scores["loss"]) + loss / pairs
+    return scores | {"loss": both, "nsp_loss": loss / pairs, "nsp_accuracy": right / pairs}
 
 
 class NextSentencePrediction(MaskedLanguageModel):
@@ -131,16 +139,12 @@ class NextSentencePrediction(MaskedLanguageModel):
 
     def evaluate(self, stream: TokenStream, run: Run, unigram: np.ndarray | None, every: int = 1) -> Report:
         examples, to_run = tee(self.evaluation_examples(stream, every))
-        totals = np.zeros(3)  # loss, right answers, pairs that are next
-
-        def masked_scores() -> Iterator[tuple[Example, np.ndarray]]:
-            for example, rows in zip(examples, run(self._read, to_run), strict=True):
-                totals[:] += (-rows[0, example.label], rows[0].argmax() == example.label, example.label == IS_NEXT)
-                yield example, rows[1:]
-
-        report = self.report(masked_scores(), unigram)
-        loss, accuracy, next_share = (totals / report.examples).tolist()
-        report.metrics |= {"loss": (report.metrics["loss"] or 0) + loss, "nsp_loss": loss, "nsp_accuracy": accuracy}
+        tally = Tally(SUM_COUNT + 4)
+        for example, rows in zip(examples, run(self._read, to_run), strict=True):
+            pair = [1, -rows[0, example.label], rows[0].argmax() == example.label, example.label == IS_NEXT]
+            tally.add(self.sums(example, rows[1:], unigram) + pair)
+        report = self.report(tally, _scores, unigram is not None)
+        next_share = tally.totals[-1] / tally.count
         report.baseline["nsp_accuracy"] = max(next_share, 1 - next_share)
         return report
 

@@ -28,13 +28,13 @@ class Report:
     def of(cls, examples: int, *statistics: Statistic, **fields: Any) -> Self:
         return cls(examples, values_of(statistics), statistics=list(statistics), **fields)
 
-    def intervals(self) -> dict[str, list[float]]:
-        found = {name: ends for statistic in self.statistics for name, ends in statistic.intervals().items()}
+    def intervals(self, seed: int = 0) -> dict[str, list[float]]:
+        found = {name: ends for statistic in self.statistics for name, ends in statistic.intervals(seed).items()}
         return {name: found[name] for name, value in self.metrics.items() if value is not None and name in found}
 
-    def result(self) -> dict[str, Any]:
+    def result(self, seed: int = 0) -> dict[str, Any]:
         """The keys that `eval` prints, as far as they apply."""
-        intervals = self.intervals()
+        intervals = self.intervals(seed)
         method = {"intervals": f"95%, from {RESAMPLES:,} resamples of {self.unit}s"} if intervals else {}
         keys = {
             "examples": self.examples,

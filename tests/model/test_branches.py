@@ -1,0 +1,41 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from lmcli.data.packing import TokenSequence, pack
+from lmcli.model import branches
+from lmcli.model.branches import Tree, Trunk, read_trees
+from lmcli.model.network import Network
+from tests.model.oracle import VOCAB_SIZE, our_network, randomise
+
+
+@pytest.mark.parametrize("band_rows", [3, 128])
+@pytest.mark.parametrize(
+    ("arch", "changes"),
+    [("gpt1", {}), ("llama", {}), ("llama", {"key_value_heads": 1}), ("llama", {"windows": (4, 2)})],
+    ids=["gpt1", "llama", "grouped", "windows"],
+)
+@torch.inference_mode()
+def test_a_tree_gives_the_states_of_its_texts_read_alone(arch, changes, band_rows, monkeypatch):
+    monkeypatch.setitem(branches._BAND_ROWS, "cpu", band_rows)
+    network = randomise(Network(replace(our_network(arch, ("lm",)).config, **changes)))
+    draw = np.random.default_rng(0)
+    trunk = draw.integers(VOCAB_SIZE, size=9)
+    shapes = [(9, 5, (3, 0, 1)), (0, 1, (0, 0)), (4, 7, (2, 6)), (9, 1, (14,))]
+    trees = [
+        Tree(shared, draw.integers(VOCAB_SIZE, size=stem), [draw.integers(VOCAB_SIZE, size=n) for n in ends])
+        for shared, stem, ends in shapes
+    ]
+
+    def alone(ids, last):
+        return network(pack([TokenSequence(ids, np.arange(len(ids)))]))[len(ids) - last :]
+
+    expected = []
+    for tree in trees:
+        context = np.concatenate([trunk[: tree.trunk_length], tree.stem])
+        expected += [alone(context, 1), *(alone(np.append(context, ids), len(ids)) for ids in tree.branches)]
+    torch.testing.assert_close(
+        read_trees(network, Trunk(network, trunk), trees), torch.cat(expected), atol=1e-4, rtol=0
+    )
