@@ -27,6 +27,6 @@ def keep_mask(shape: Sequence[int], rate: float, seed: int) -> Tensor:
 def dropout(x: Tensor, rate: float) -> Tensor:
     if rate == 0 or x.numel() == 0:
         return x
-    if x.device.type != "cpu":
+    if x.device.type != "cpu" or torch.compiler.is_compiling():
         return functional.dropout(x, rate)
     return x * keep_mask(x.shape, rate, int(draw_seed())).to(x.dtype)

@@ -6,6 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lmcli.kernels import cpu_loss
+from lmcli.kernels.linear import is_plain_cpu
+
 # Logits alive at once. Small chunks suit a CPU's cache; a GPU needs large ones to stay busy.
 _CHUNK_LOGITS = {"cpu": 1 << 22, "mps": 1 << 25, "cuda": 1 << 28}
 _MIN_CHUNK_ROWS = 256
@@ -44,6 +47,10 @@ class _SummedCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+        if is_plain_cpu(hidden):
+            loss, *gradients = cpu_loss.loss_and_gradients(hidden, weight, bias, targets)
+            ctx.save_for_backward(*gradients)
+            return loss
         dtype = _compute_dtype(hidden)
         hidden_grad = torch.empty_like(hidden)
         weight_grad = torch.zeros_like(weight)
@@ -80,6 +87,8 @@ def summed_cross_entropy(hidden: Tensor, weight: Tensor, bias: Tensor | None, ta
 @torch.no_grad()
 def score_targets(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> tuple[Tensor, Tensor]:
     """For each row: the target's log-probability, and whether no token is likelier."""
+    if is_plain_cpu(hidden):
+        return cpu_loss.score_targets(hidden, weight, bias, targets)
     dtype = _compute_dtype(hidden)
     log_probs = weight.new_empty(len(hidden))
     is_best = torch.empty(len(hidden), dtype=torch.bool, device=hidden.device)

@@ -11,6 +11,7 @@ from lmcli import events
 from lmcli.errors import InputError
 from lmcli.kernels.backends import choose_attention
 from lmcli.model.network import Network
+from lmcli.runtime.allocator import keep_freed_memory
 from lmcli.runtime.device import Hardware, choose_hardware
 from lmcli.runtime.launcher import launch
 from lmcli.runtime.ranks import Ranks, joined, launched_rank_count, local_rank
@@ -78,5 +79,7 @@ def run_placed(
             return
     if hardware.device.index is not None:
         torch.cuda.set_device(hardware.device)
+    if hardware.device.type == "cpu":
+        keep_freed_memory()
     with joined(hardware.device) as ranks:
         yield from work(Placement(hardware, ranks, options.attention))
