@@ -19,7 +19,7 @@ _LEAST_LOSS_SCALE = 2**-14
 
 class Optimizers:
     def __init__(self, network: Network, plan: TrainingPlan):
-        self.parameters = dict(network.named_parameters())
+        self.parameters = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.clip_norm = plan.clip_norm
         hidden, outputs, segments, matrices, vectors = [], [], [], [], []
         for name, parameter in self.parameters.items():

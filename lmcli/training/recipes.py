@@ -70,25 +70,10 @@ def pretraining_recipe(recipe: str, causal: bool, width: int, arch: str, optimiz
     )
 
 
-def _adaptation_rate(width: int) -> float:
+def adaptation_rate(width: int) -> float:
     """BERT-base's usual rate at its width; narrower models take, and need, much higher ones."""
     return min(1e-3, 5e-5 * (768 / width) ** 2)
 
 
 def continuing_recipe(width: int) -> Recipe:
-    return Recipe(batch=8, max_length=256, lr=_adaptation_rate(width), warmup_share=0.05, most_warmup_steps=1000)
-
-
-def finetuning_recipe(recipe: str, causal: bool, width: int, pairs: bool = False) -> Recipe:
-    if recipe == "paper":
-        return Recipe(batch=32, lr=6.25e-5, warmup_share=0.002) if causal else Recipe(batch=32, lr=3e-5, epsilon=1e-6)
-    if pairs:
-        # A model last trained on single texts barely tells the two segments apart. Until it does, all it can
-        # do is memorise: so their two embeddings learn fast, and the rest slowly.
-        return Recipe(batch=32, lr=_adaptation_rate(width) / 2, segment_lr_scale=30)
-    return Recipe(batch=32, lr=_adaptation_rate(width))
-
-
-def finetuning_epochs(recipe: str, steps_per_epoch: int) -> int:
-    """The papers' three, or more where so few steps would leave the new head half trained."""
-    return 3 if recipe == "paper" else min(20, max(3, -(-400 // steps_per_epoch)))
+    return Recipe(batch=8, max_length=256, lr=adaptation_rate(width), warmup_share=0.05, most_warmup_steps=1000)

@@ -2,8 +2,9 @@ import math
 
 import pytest
 
+from lmcli.training.finetuning_recipes import finetuning_recipe
 from lmcli.training.plan import TrainingPlan
-from lmcli.training.recipes import finetuning_recipe, pretraining_recipe
+from lmcli.training.recipes import pretraining_recipe
 
 
 def plan(**changes):
