@@ -21,7 +21,9 @@ from lmcli.data.documents import (
     text_pieces,
 )
 from lmcli.data.readers import stream_records
-from lmcli.data.readers.formats import choose_format, refuse_unread
+from lmcli.data.readers.folders import DESCRIPTIONS
+from lmcli.data.readers.formats import NOT_LINES, choose_format, container_format
+from lmcli.data.readers.hub_data import HubName, is_hub_name
 from lmcli.data.readers.source import SAMPLE_SIZE, Source
 from lmcli.data.records import ReadOptions
 from lmcli.data.textfile import STDIN, logical_suffix, read_lines
@@ -30,7 +32,7 @@ from lmcli.store.atomic import PARTIAL_SUFFIX, sync
 from lmcli.store.manifest import MANIFEST_FILE, file_hash
 
 _RECORD_RULE = "record"
-_TEXT_SUFFIXES = (".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+_TEXT_SUFFIXES = (".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet", ".arrow")
 _EMPTY = "is empty. A corpus needs text."
 _MOST_NOTES = 5
 _PIECES_AT_ONCE = 256
@@ -48,6 +50,7 @@ class CorpusOptions:
     encoding: str | None = None
     text_columns: tuple[str, ...] = ()
     documents: str | None = None  # line, blank, file, wiki, or a pattern that a document's first line matches
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text_columns", tuple(self.text_columns))  # a manifest gives a list
@@ -75,7 +78,7 @@ class Corpus:
         if options.documents is not None:
             check_rule(options.documents)
         paths = [_kept_path(source, cache) for source in sources]
-        listed = [_folder_files(path, cache) if path.is_dir() else [path] for path in paths]
+        listed = [_members(path, cache) for path in paths]
         is_among_many = sum(map(len, listed)) >= _MANY_FILES
         files: list[CorpusFile] = []
         for source, path, members in zip(sources, paths, listed, strict=True):
@@ -83,10 +86,12 @@ class Corpus:
                 files += _examine_folder(path, members, options, is_among_many)
                 continue
             try:
-                files.append(_examine(path, options, is_among_many))
+                files += (_examine(member, options, is_among_many) for member in members)
             except InputError as error:
                 name = "stdin" if str(source) == STDIN else source
                 raise InputError(error.cause, error.path and name, error.line) from error
+        if options.sheet is not None and all(file.input_format != "excel" for file in files):
+            raise InputError("the corpus has no Excel workbook. Leave out --sheet.")
         _report_rules(files, options)
         return cls([str(path) for path in paths], files, options)
 
@@ -101,7 +106,9 @@ class Corpus:
 
     def pieces(self, activity: str | None = None) -> Iterator[Piece]:
         """Every document in order, in pieces of a bounded size. With an `activity`, progress is reported."""
-        is_plain = all(logical_suffix(file.path) == file.path.suffix for file in self.files)
+        is_plain = all(
+            logical_suffix(file.path) == file.path.suffix and file.input_format not in NOT_LINES for file in self.files
+        )
         total = sum(file.path.stat().st_size for file in self.files) / 1e6 if is_plain else None
         pieces = chain.from_iterable(map(self._file_pieces, self.files))
         done, document_count = 0.0, 0
@@ -142,8 +149,15 @@ class Corpus:
 
 def _record_pieces(file: CorpusFile, options: CorpusOptions) -> Iterator[Piece]:
     blank_count = record_count = 0
-    reading = ReadOptions(file.input_format, options.encoding, options.text_columns)
-    for record in stream_records(file.path, reading):
+    encoding = None if file.input_format in NOT_LINES else options.encoding
+    sheet = options.sheet if file.input_format == "excel" else None
+    context = None
+    for record in stream_records(
+        file.path, ReadOptions(file.input_format, encoding, options.text_columns, sheet=sheet)
+    ):
+        if record.question and record.text == context:  # each question brings its context again
+            continue
+        context = record.text
         record_count += 1
         parts = record.text or " ".join(record.tokens or ()), record.text_pair or ""
         if text := "\n".join(part for part in parts if part and not part.isspace()):
@@ -157,8 +171,8 @@ def _record_pieces(file: CorpusFile, options: CorpusOptions) -> Iterator[Piece]:
 
 
 def _kept_path(source: str | Path, cache: Path) -> Path:
-    if str(source).startswith("hf:"):
-        raise InputError("hub data sets cannot be read as a corpus. Export this one as JSONL.", source)
+    if is_hub_name(source):
+        return Path(source)
     if str(source) == STDIN:
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError("nothing is piped in. Pipe a corpus in, or name its files.", "stdin")
@@ -189,6 +203,14 @@ def _keep(pipe: BinaryIO, cache: Path) -> Path:
         raise InputError(f"cannot be written: {error.strerror}. Choose another --cache-dir.", cache) from error
 
 
+def _members(path: Path, cache: Path) -> list[Path]:
+    if is_hub_name(path):
+        split, files = HubName.parse(path).files("train")
+        events.note(f"{path}: the corpus is the split '{split}'.")
+        return files
+    return _folder_files(path, cache) if path.is_dir() else [path]
+
+
 def _folder_files(folder: Path, cache: Path) -> list[Path]:
     """In an order that every machine shares; hidden files and what lmcli wrote are no part of a corpus."""
     files: list[Path] = []
@@ -200,7 +222,7 @@ def _folder_files(folder: Path, cache: Path) -> list[Path]:
             continue
         seen.add(place)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files += (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        files += (Path(parent, name) for name in sorted(names) if not name.startswith(".") and name not in DESCRIPTIONS)
     return [path for path in files if path.is_file()]
 
 
@@ -227,11 +249,12 @@ def _examine_folder(folder: Path, members: list[Path], options: CorpusOptions, i
 
 def _examine(path: Path, options: CorpusOptions, is_among_many: bool) -> CorpusFile:
     reading = ReadOptions(options.input_format, options.encoding, options.text_columns)
-    refuse_unread(path, reading)
+    if container := container_format(path, reading):
+        return CorpusFile(path, file_hash(path), _RECORD_RULE, container)
     with events.listening(lambda _: None):  # what the readers find is said when the file is read in full
         head = _head(path, options.encoding)
         line_count = SAMPLE_SIZE if max(map(len, head)) <= _LONGEST_SAMPLED_LINE or options.text_columns else 1
-        input_format = choose_format(path, Source(path, options.encoding, line_count), None, reading)
+        input_format = choose_format(Source(path, options.encoding, line_count), None, reading)
     if input_format != "text":
         return CorpusFile(path, file_hash(path), _RECORD_RULE, input_format)
     rule = options.documents or detect_rule(head)

@@ -72,3 +72,28 @@ def scheme_name(sequences: Sequence[Sequence[str]]) -> str:
             return name
     openers = [split_tag(tags[span.start])[0] == "B" for tags in sequences for span in spans_from_tags(tags)]
     return "IOB2" if 2 * sum(openers) >= len(openers) else "IOB1"
+
+
+def ill_formed(tags: Sequence[str], scheme: str) -> list[int]:
+    """The positions of tags that break the scheme's rules, though `spans_from_tags` reads them."""
+    positions = []
+    for _, start, end in spans_from_tags(tags):
+        first, last = split_tag(tags[start])[0], split_tag(tags[end - 1])[0]
+        if scheme != "IOB1" and first in "IE":
+            positions.append(start)
+        elif scheme not in ("IOB1", "IOB2") and last in "BI":
+            positions.append(end - 1)
+    return positions
+
+
+def tags_from_brackets(marks: Sequence[str]) -> list[str]:
+    """IOB2 for OntoNotes' `(PERSON*`, `*`, `*)` and `(GPE)`."""
+    tags, open_type = [], None
+    for mark in marks:
+        if mark.startswith("("):
+            open_type = mark.strip("(*)")
+            tags.append(f"B-{open_type}")
+        else:
+            tags.append(f"I-{open_type}" if open_type else OUTSIDE)
+        open_type = None if mark.endswith(")") else open_type
+    return tags

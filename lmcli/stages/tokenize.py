@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from lmcli import events
 from lmcli.data.corpus import Corpus, CorpusOptions
 from lmcli.data.readers import stream_records
 from lmcli.data.records import ReadOptions
@@ -23,6 +24,7 @@ def tokenize(
     input_format: str | None = None,
     encoding: str | None = None,
     text_column: Sequence[str] = (),
+    sheet: str | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Each record of `input`, or each of `text`, with its tokens, their ids and their character offsets."""
     loaded = Tokenizer.load(tokenizer_folder(tokenizer))
@@ -36,8 +38,18 @@ def tokenize(
             yield {"text": content} | tokenized(content)
         return
     # One record at a time, so that a line on a slow pipe is answered at once.
-    for record in stream_records(input, ReadOptions(input_format, encoding, tuple(text_column))):
-        yield record.fields | tokenized(record.text or " ".join(record.tokens or ()))
+    moved: set[str] = set()
+    for record in stream_records(input, ReadOptions(input_format, encoding, tuple(text_column), sheet=sheet)):
+        added = tokenized(record.text or " ".join(record.tokens or ()))
+        names = {name: _free_name(name, record.fields) if name in added else name for name in record.fields}
+        for name in sorted(record.fields.keys() & added.keys() - moved):
+            moved.add(name)
+            events.note(f"The records' own '{name}' is kept as '{names[name]}'.")
+        yield {names[name]: value for name, value in record.fields.items()} | added
+
+
+def _free_name(name: str, fields: dict[str, Any]) -> str:
+    return _free_name(f"input_{name}", fields) if name in fields else name
 
 
 def tokenize_corpus(
@@ -51,11 +63,12 @@ def tokenize_corpus(
     encoding: str | None = None,
     text_column: Sequence[str] = (),
     documents: str | None = None,
+    sheet: str | None = None,
 ) -> dict[str, Any]:
     """Write a folder of token shards that serves every objective, and return its result line."""
     check_output(out, overwrite)
     loaded = Tokenizer.load(tokenizer_folder(tokenizer))
-    options = CorpusOptions(input_format, encoding, tuple(text_column), documents)
+    options = CorpusOptions(input_format, encoding, tuple(text_column), documents, sheet)
     sources = [corpus] if isinstance(corpus, str | Path) else corpus
     opened = Corpus.open(sources, options, cache_folder(cache_dir))
     with Output(out, "shards", shards_manifest(opened, loaded, sentences=True), overwrite) as output:

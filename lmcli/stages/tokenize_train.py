@@ -33,11 +33,12 @@ def tokenize_train(
     encoding: str | None = None,
     text_column: Sequence[str] = (),
     documents: str | None = None,
+    sheet: str | None = None,
 ) -> dict[str, Any]:
     """Train a tokenizer of at most `vocab` tokens, and return the result line of its folder."""
     check_settings(kind, vocab)
     check_output(out, overwrite)
-    options = CorpusOptions(input_format, encoding, tuple(text_column), documents)
+    options = CorpusOptions(input_format, encoding, tuple(text_column), documents, sheet)
     sources = [corpus] if isinstance(corpus, str | Path) else corpus
     opened = Corpus.open(sources, options, cache_folder(cache_dir))
     sample = Sample(opened, seed)

@@ -156,7 +156,8 @@ def test_a_named_pipe_is_kept_too(tmp_path):
     [
         (b" \n\n", "c.txt", {}, "c.txt: is empty"),
         (b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0", "c.txt", {}, "binary"),
-        (b"PAR1", "c.parquet", {}, "JSONL"),
+        (b"PAR1\x15", "c.parquet", {}, "damaged"),
+        (b"a", "c.txt", {"sheet": "1"}, "Leave out --sheet"),
         (b"a", "c.txt", {"documents": "(a"}, "not a regular expression"),
         (b'{"text": ""}', "c.jsonl", {}, "no record with text"),
         (b'{"text": "a"}', "c.jsonl", {"text_columns": ["body"]}, "no column 'body'"),
@@ -167,7 +168,7 @@ def test_bad_input_is_refused(opened, content, name, options, cause):
         texts_of(opened(content, name, **options))
 
 
-@pytest.mark.parametrize(("source", "cause"), [("no.txt", "no such file"), ("hf:a", "hub"), (".", "no files")])
+@pytest.mark.parametrize(("source", "cause"), [("no.txt", "no such file"), (".", "no files")])
 def test_sources_that_hold_nothing_are_refused(tmp_path, monkeypatch, source, cause):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=cause):

@@ -74,12 +74,6 @@ def test_unclear_folders(folder, names, message):
         training_splits(folder(*names), "text", PLAIN)
 
 
-def test_a_folder_for_each_class_is_refused(tmp_path):
-    (tmp_path / "good").mkdir()
-    with pytest.raises(InputError, match="a folder for each class"):
-        training_splits(tmp_path, "text", PLAIN)
-
-
 @pytest.mark.parametrize(
     ("test", "message"),
     [

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from lmcli.data import textfile
+from lmcli.data import textfile, unpacking
 from lmcli.data.textfile import logical_suffix, read_lines
 from lmcli.errors import InputError
 
@@ -34,7 +34,7 @@ def test_compression_and_encoding_are_found(read, messages, pack, encoding):
 @pytest.mark.parametrize("chunk_bytes", [1, 2, 3, 1 << 16])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_line_endings_wherever_a_chunk_ends(read, monkeypatch, chunk_bytes, ending):
-    monkeypatch.setattr(textfile, "_CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(unpacking, "_CHUNK_BYTES", chunk_bytes)
     assert read(TEXT.replace("\n", ending).encode()) == LINES
 
 
@@ -75,7 +75,7 @@ def test_other_encodings_are_refused_until_named(read, text, encoding):
         ("a\nb".encode("utf-16")[:-1], None, "line 2: is not valid utf-16"),
         (b"a\n", "klingon", "no text encoding"),
         (b"\x7fELF\x02\x01\x01" + bytes(40), None, "line 1: holds binary data"),
-        (b"PK\x03\x04" + bytes(40), None, "Excel"),
+        (b"PK\x03\x04" + bytes(40), None, "archive is damaged"),
         (gzip.compress(b"some words\n" * 99, mtime=0)[:-12], None, "cut short"),
         (bz2.compress(b"some words\n" * 99)[:-12], None, "cut short"),
         (lzma.compress(b"some words\n" * 99)[:-12], None, "cut short"),

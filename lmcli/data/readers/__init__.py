@@ -3,41 +3,48 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from lmcli import events
-from lmcli.data.readers.annotations import tagged_record, tokens_of, words_record
+from lmcli.data.readers.annotations import tagged_record, tagging_shape, tokens_of, word_label_field, words_record
 from lmcli.data.readers.choices import multiple_choice
 from lmcli.data.readers.conll import conll_shape, read_conll
-from lmcli.data.readers.formats import asked_format, choose_format, refuse_unread
+from lmcli.data.readers.formats import NOT_LINES, asked_format, choose_format
 from lmcli.data.readers.labels import NO_TAGS, NO_WORD_LABELS, NoLabelsError, drop_placeholders, unify_spellings
 from lmcli.data.readers.plain import read_plain
 from lmcli.data.readers.questions import questions
 from lmcli.data.readers.rows import open_rows, to_records
 from lmcli.data.readers.scores import read_scores
 from lmcli.data.readers.shapes import shape_of_rows, wrong_shape
-from lmcli.data.readers.source import SAMPLE_SIZE, Convert, Lookahead, Row, Source, counted, spread
+from lmcli.data.readers.source import SAMPLE_SIZE, Convert, Lookahead, Row, Source, counted, is_pipe, spread
 from lmcli.data.readers.texts import UnlabelledTexts, joined_labels, labelled_texts
 from lmcli.data.records import ReadOptions, Record, Shape
 from lmcli.data.tags import scheme_name
-from lmcli.data.textfile import STDIN
 from lmcli.errors import InputError
 
-__all__ = ["NoLabelsError", "detect_shape", "read_records", "stream_records"]
+__all__ = ["NoLabelsError", "check_labelled", "detect_shape", "read_records", "stream_records"]
 
 
-def read_records(path: str | Path, shape: Shape, options: ReadOptions, *, keep_errors: bool = False) -> list[Record]:
-    """The records of one labelled file, blank rows aside. With `keep_errors`, a malformed one has an `error`."""
+def read_records(
+    path: str | Path, shape: Shape | None, options: ReadOptions, *, keep_errors: bool = False
+) -> list[Record]:
+    """The records of one labelled file, blank rows aside.
+
+    With no `shape`, they are of whatever kind it holds. With `keep_errors`, a malformed one has an `error`.
+    """
     with _opened(path, options, None) as (source, options):
-        input_format = choose_format(path, source, shape, options)
-        if source.is_empty(input_format):
+        input_format = choose_format(source, shape, options)
+        if input_format not in NOT_LINES and not source.first_line():
             raise InputError("is empty. Give a file with labelled examples.")
-        records = _read(source, input_format, shape, options)
+        shape, records = _read(source, input_format, shape, options)
         if not records:
             raise InputError("has no records. Give a file with labelled examples.")
         if not keep_errors and (error := next((record.error for record in records if record.error), None)):
             raise error
         _settle_labels([record for record in records if not record.error], source, shape)
+    if input_format not in NOT_LINES and not source.detected_encoding:
+        source.findings.insert(0, options.encoding or "UTF-8")
     source.report(counted(len(records), "record"))
     source.report_mends()
     unify_spellings(records)
@@ -56,8 +63,7 @@ def stream_records(
 
     With no `shape`, the records are of whatever kind the input holds.
     """
-    is_live = str(path) == STDIN or (Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir()))
-    with _opened(path, options, 1 if is_live else SAMPLE_SIZE) as (source, options):
+    with _opened(path, options, 1 if is_pipe(path) else SAMPLE_SIZE) as (source, options):
         for record in _stream(source, options, pairs, shape):
             source.report()
             if record.error and not keep_errors:
@@ -69,19 +75,25 @@ def stream_records(
 def detect_shape(path: str | Path, options: ReadOptions) -> Shape | None:
     """What the file's first records hold; None for plain text. Scores count as "text"."""
     with _opened(path, options, SAMPLE_SIZE) as (source, options), events.listening(lambda _: None):
-        input_format = choose_format(path, source, None, options)
+        input_format = choose_format(source, None, options)
         if input_format == "text":
             return None
         if input_format == "conll":
             return conll_shape(source, options)
-        _, rows = open_rows(source, input_format, options)
+        _, rows = open_rows(source, input_format, options, None)
         return shape_of_rows(_sound(Lookahead(rows).peek(SAMPLE_SIZE)), options)
+
+
+def check_labelled(path: str | Path, options: ReadOptions) -> None:
+    """Raise `NoLabelsError` if the first records have none, without reading the rest."""
+    with _opened(path, options, SAMPLE_SIZE) as (source, options), events.listening(lambda _: None):
+        if (input_format := choose_format(source, None, options)) != "conll":
+            _read(source, input_format, None, options)
 
 
 @contextmanager
 def _opened(path: str | Path, options: ReadOptions, sample_size: int | None) -> Iterator[tuple[Source, ReadOptions]]:
     """Readers raise with a cause alone; the file's name is added here."""
-    refuse_unread(path, options)
     options = replace(options, input_format=asked_format(options))
     source = Source(path, options.encoding, sample_size)
     try:
@@ -96,24 +108,26 @@ def _sound(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if not row.error and not row.is_blank]
 
 
-def _read(source: Source, input_format: str, shape: Shape, options: ReadOptions) -> list[Record]:
+def _read(source: Source, input_format: str, shape: Shape | None, options: ReadOptions) -> tuple[Shape, list[Record]]:
     if input_format == "text":
-        causes = {"tagged": NO_TAGS, "words": NO_WORD_LABELS}
-        raise NoLabelsError(causes.get(shape, "plain text has no labels. Give a table or JSONL file that has them."))
+        raise NoLabelsError("plain text has no labels. Give a table or JSONL file that has them.")
     if input_format == "conll":
+        shape = shape or conll_shape(source, options)
         if shape not in ("tagged", "words"):
             raise InputError("holds tagged words. Use 'finetune ner' or 'finetune tag', or name an --input-format.")
-        return list(read_conll(source, options, shape, needs_tags=True))
-    names, stream = open_rows(source, input_format, options)
-    rows = [row for row in stream if not row.is_blank]
+        return shape, list(read_conll(source, options, shape, needs_tags=True))
+    names, stream = open_rows(source, input_format, options, shape)
+    rows = [row for row in islice(stream, source.sample_size) if not row.is_blank]
+    sound = _sound(rows)
+    shape = shape or shape_of_rows(spread(sound), options)
     try:
-        convert = _converter(names, sound, source, shape, options) if (sound := _sound(rows)) else None
+        convert = _converter(names, sound, source, shape, options) if sound else None
     except InputError:
         if len(sound) == len(rows):
             raise
         # A malformed row is the likelier cause.
         rows, convert = [row for row in rows if row.error], None
-    return list(to_records(rows, source, convert or (lambda row: Record(row.fields, source.name, row.line))))
+    return shape, list(to_records(rows, source, convert or (lambda row: Record(row.fields, source.name, row.line))))
 
 
 def _converter(names: list[str], rows: list[Row], source: Source, shape: Shape, options: ReadOptions) -> Convert:
@@ -121,10 +135,12 @@ def _converter(names: list[str], rows: list[Row], source: Source, shape: Shape, 
         return questions(names, rows, source, options, labelled=True)
     if shape == "choice":
         return multiple_choice(names, rows, source, options, labelled=True)
-    if shape == "tagged":
-        return lambda row: tagged_record(row, source.name, options)
-    if shape == "words":
-        return lambda row: words_record(row, source.name, options)
+    if shape in ("tagged", "words"):
+        if names and not options.text_columns and not tagging_shape(spread(rows), options):
+            raise NoLabelsError(NO_TAGS if shape == "tagged" else NO_WORD_LABELS)
+        if shape == "words" and (column := word_label_field(rows[0], options)):
+            source.findings.append(f"tags from '{column}'")
+        return lambda row: (tagged_record if shape == "tagged" else words_record)(row, source.name, options)
     found = "text" if options.text_columns else shape_of_rows(spread(rows), options)
     # A text with a label may well have its words or entities beside it.
     if found in ("qa", "choice") or (found != "text" and "text" not in map(str.lower, rows[0].fields)):
@@ -158,15 +174,15 @@ def _stream(source: Source, options: ReadOptions, pairs: bool, shape: Shape | No
         if ahead[0][1].strip():
             break
         yield next(read_plain(source, pairs))
-    input_format = choose_format(source.path, source, None, options)
-    if input_format == "text" or source.is_empty(input_format):
+    input_format = choose_format(source, None, options)
+    if input_format == "text" or (input_format not in NOT_LINES and not source.first_line()):
         yield from read_plain(source, pairs)
     elif input_format == "conll":
         if pairs:
             raise InputError("holds tagged words, and this task needs two texts. Give a table or JSONL.")
         yield from read_conll(source, options, "words" if shape == "words" else "tagged", needs_tags=False)
     else:
-        names, stream = open_rows(source, input_format, options)
+        names, stream = open_rows(source, input_format, options, shape if not pairs else "text")
         rows = Lookahead(stream)
         # One JSON record on a pipe may be malformed itself, which is no fault of the whole input.
         sample = _sound(rows.peek(source.sample_size)) if names or not source.is_live else []

@@ -13,8 +13,8 @@ from lmcli.data.tags import Span, iob2_tags, is_tag, tag_problem
 from lmcli.errors import InputError
 
 _TOKEN_NAMES = ("tokens", "words")
-_TAG_NAMES = ("tags", "ner_tags", "ner", "labels", "label")
-_WORD_LABEL_NAMES = ("tags", "upos", "pos_tags", "pos", "labels", "label", "xpos", "ner_tags", "chunk_tags")
+_TAG_NAMES = ("tags", "ner_tags", "ner", "labels", "label", "tag", "ner_tag", "entity")
+_WORD_LABEL_NAMES = ("tags", "upos", "pos_tags", "pos", "labels", "label", "tag", "xpos", "ner_tags", "chunk_tags")
 _SPAN_NAMES = ("entities", "spans", "ents", "label", "labels", "annotations")
 
 
@@ -47,14 +47,15 @@ def _labels(fields: dict[str, Any], options: ReadOptions, usual: tuple[str, ...]
 def tagging_shape(rows: Sequence[Row], options: ReadOptions) -> Shape | None:
     """Whether the rows hold entities, other labels of words, or neither."""
     with_words = [row for row in rows if _words(row, options, _labels(row.fields, options, _WORD_LABEL_NAMES))]
-    for row in with_words:
+    has_words = 2 * len(with_words) > len(rows)
+    for row in with_words if has_words else ():
         tags = _labels(row.fields, options, _TAG_NAMES)
         if isinstance(tags, list | str) and "O" in (tags.split() if isinstance(tags, str) else tags):
             return "tagged"
     spans = (_labels(row.fields, options, _SPAN_NAMES) for row in rows)
     if any(isinstance(items, list) and items and isinstance(items[0], list | dict) for items in spans):
         return "tagged"
-    return "words" if 2 * len(with_words) > len(rows) else None
+    return "words" if has_words else None
 
 
 def _words(row: Row, options: ReadOptions, tags: Any) -> list[str] | None:
@@ -64,9 +65,15 @@ def _words(row: Row, options: ReadOptions, tags: Any) -> list[str] | None:
     text = _asked(row.fields, options.text_columns, (*_TOKEN_NAMES, "text", "sentence"))
     tags = tags.split() if isinstance(tags, str) else tags
     if isinstance(text, str) and _is_words(tags) and tags and all(isinstance(tag, str) for tag in tags):
-        is_told = (len(tags) > 2 and len(tags) == len(text.split())) or all(map(is_tag, tags))
-        return text.split() if is_told else None
+        # A class's name may have as many words as a text by chance.
+        signs = (len(tags) == len(text.split()), all(map(is_tag, tags)), len(tags) > 2)
+        return text.split() if sum(signs) > 1 else None
     return None
+
+
+def word_label_field(row: Row, options: ReadOptions) -> str | None:
+    asked = (options.label_column,) if options.label_column else _WORD_LABEL_NAMES
+    return next(filter(None, (find_column(name, list(row.fields)) for name in asked)), None)
 
 
 def words_record(row: Row, source: str, options: ReadOptions, needs_tags: bool = True) -> Record:
@@ -94,7 +101,7 @@ def _written_tags(tags: Any) -> list[str]:
 
 def tagged_record(row: Row, source: str, options: ReadOptions, needs_tags: bool = True) -> Record:
     text_names = tuple(name for name in ("text", *row.fields) if name_key(name) in TEXT_NAMES)
-    text = _asked(row.fields, options.text_columns, text_names)
+    text = _asked(row.fields, options.text_columns, (*text_names, "data"))  # the last is doccano's
     tags, spans = _labels(row.fields, options, _TAG_NAMES), _labels(row.fields, options, _SPAN_NAMES)
     record = Record(row.fields, source, row.line, tokens=_words(row, options, tags))
     try:
@@ -106,7 +113,8 @@ def tagged_record(row: Row, source: str, options: ReadOptions, needs_tags: bool 
                 record.tags, record.written_tags = _checked(written, len(record.tokens)), written
         elif isinstance(text, str):
             record.text, record.tokens = text, None
-            record.entities = None if spans is None else _entities(spans, text)
+            if spans is not None or field(row.fields, "annotation_id"):  # Label Studio leaves out an empty list
+                record.entities = _entities(spans or [], text)
         elif text is not None or not any(name_key(name) in (*TEXT_NAMES, *_TOKEN_NAMES) for name in row.fields):
             raise InputError("the record has neither 'tokens' nor 'text'. Name the field with --text-column.")
     except InputError:
@@ -152,6 +160,10 @@ def _entity(item: Any, text: str) -> Span:
     start, end = (int(at) if isinstance(at, float) and at.is_integer() else at for at in (start, end))
     if type(start) is not int or type(end) is not int or (kind := label_text(kind)) is None:
         raise InputError('an entity must look like {"start": 0, "end": 4, "type": "PER"} or [0, 4, "PER"].')
+    if isinstance(quoted, str):
+        quoted = quoted if quoted in text else quoted.replace("\\n", "\n")  # as Label Studio quotes a line break
+        if text[start:end].strip() != quoted.strip():
+            start, end = _from_utf16(text, start, end, quoted)
     covered = text[start:end]
     if not 0 <= start < end <= len(text) or not covered.strip():
         raise InputError(f"the entity from {start} to {end} covers no word of a text of {len(text)} characters.")
@@ -161,3 +173,10 @@ def _entity(item: Any, text: str) -> Span:
             "Count characters from 0, with the end left out."
         )
     return Span(kind, end - len(covered.lstrip()), start + len(covered.rstrip()))
+
+
+def _from_utf16(text: str, start: int, end: int, quoted: str) -> tuple[int, int]:
+    """Browsers count an emoji twice. Such offsets are taken only where the entity's own text bears them out."""
+    units = text.encode("utf-16-le", "replace")
+    first, last = (len(units[: 2 * max(0, at)].decode("utf-16-le", "replace")) for at in (start, end))
+    return (first, last) if text[first:last] == quoted and 2 * end <= len(units) else (start, end)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import permutations
 from typing import Any
 
-from lmcli.data.readers.labels import NoLabelsError, label_key
+from lmcli.data.readers.labels import NoLabelsError, UnclearLabelsError, label_key
 from lmcli.data.readers.source import Row
 from lmcli.data.readers.values import as_text
 from lmcli.data.records import ReadOptions, Record
@@ -252,7 +252,7 @@ def _find_label(sample: Sample, free: list[str]) -> str:
     if len(candidates) == 1:
         return candidates[0]
     if candidates:
-        raise NoLabelsError(f"the label could be in any of {listed(candidates)}. Name it with --label-column.")
+        raise UnclearLabelsError(f"the label could be in any of {listed(candidates)}. Name it with --label-column.")
     raise NoLabelsError(
         f"no column looks like labels among {listed(sample.names)}. Add one, or name it with --label-column."
     )

@@ -4,20 +4,22 @@ import re
 from collections.abc import Iterator, Sequence
 
 from lmcli.data.readers.conll_layout import DOCUMENT_START, Cells, Layout, cells_of, find_layout, word_lines
-from lmcli.data.readers.conllu import conllu_names, read_conllu
+from lmcli.data.readers.conllu import conllu_names, has_entities, read_conllu
 from lmcli.data.readers.labels import NO_TAGS, NO_WORD_LABELS, NoLabelsError
 from lmcli.data.readers.source import Source
 from lmcli.data.records import ReadOptions, Record, Shape
-from lmcli.data.tags import OUTSIDE, iob2_tags, is_tag
+from lmcli.data.tags import OUTSIDE, iob2_tags, is_tag, tags_from_brackets
 from lmcli.errors import InputError
 
-_COMMENT = re.compile(r"# *[\w. -]+ = ")
+_ONTONOTES_START = "#begin document"
+_COMMENT = re.compile(r"# *[\w. -]+ = |#(begin|end) document")
+_LONGEST_SENTENCE = 5000
 
 Sentence = list[tuple[int, Cells]]
 
 
 def looks_like_conll(lines: Sequence[str]) -> bool:
-    if conllu_names(lines):
+    if conllu_names(lines) or (lines and lines[0].startswith(_ONTONOTES_START)):
         return True
     rows, share = word_lines(lines)
     if share < 0.9 or len(rows[0]) < 2 or any(cell.count(" ") > 3 for cells in rows for cell in cells[:2]):
@@ -45,11 +47,20 @@ def _sample(source: Source) -> list[str]:
 
 
 def conll_shape(source: Source, options: ReadOptions) -> Shape:
+    """Entities where there are such, or where the column that is asked for holds them."""
+    if conllu_names(sample := _sample(source)):
+        return "tagged" if has_entities(sample, options) else "words"
     try:
-        read_conll(source, options, "tagged", needs_tags=True)
-    except InputError as error:
-        return "words" if isinstance(error, NoLabelsError) or options.label_column else "tagged"
-    return "words" if options.label_column and conllu_names(_sample(source)) else "tagged"
+        return "words" if _layout(sample, options, True, needs_tags=False).tag is None else "tagged"
+    except InputError:
+        return "words"
+
+
+def _layout(sample: list[str], options: ReadOptions, are_entities: bool, needs_tags: bool) -> Layout:
+    if sample and sample[0].startswith(_ONTONOTES_START) and not options.label_column:
+        # Its sentences each have a width of their own.
+        return Layout(0, 3, 10 if are_entities else 4, are_entities=are_entities, has_brackets=are_entities)
+    return find_layout(word_lines(sample)[0], options, are_entities, needs_tags)
 
 
 def read_conll(source: Source, options: ReadOptions, shape: Shape, needs_tags: bool) -> Iterator[Record]:
@@ -57,13 +68,13 @@ def read_conll(source: Source, options: ReadOptions, shape: Shape, needs_tags: b
     sample, are_entities = _sample(source), shape == "tagged"
     if conllu_names(sample):
         return read_conllu(source, sample, options, are_entities, needs_tags)
-    layout = find_layout(word_lines(sample)[0], options, are_entities, needs_tags)
+    layout = _layout(sample, options, are_entities, needs_tags)
     if needs_tags and layout.tag is None:
         raise NoLabelsError(NO_TAGS if are_entities else NO_WORD_LABELS)
     tags = "no tags" if layout.tag is None else f"tags from column {layout.tag + 1}"
     source.findings.append(f"CoNLL, words from column {layout.word + 1}, {tags}")
     has_tabs = 2 * sum("\t" in line for line in sample) > sum(bool(line.strip()) for line in sample)
-    return (sentence_record(lines, layout, source.name) for lines in _sentences(source, layout, has_tabs))
+    return (_record(lines, layout, source) for lines in _sentences(source, layout, has_tabs))
 
 
 def _is_comment(line: str, cells: Cells, layout: Layout, has_tabs: bool) -> bool:
@@ -92,15 +103,20 @@ def _sentences(source: Source, layout: Layout, has_tabs: bool) -> Iterator[Sente
         yield sentence
 
 
-def sentence_record(lines: Sentence, layout: Layout, source: str) -> Record:
+def _record(lines: Sentence, layout: Layout, source: Source) -> Record:
+    if len(lines) > _LONGEST_SENTENCE:
+        source.mend(
+            f"read {{}} of over {_LONGEST_SENTENCE:,} words; only a blank line ends one", "sentence", lines[0][0]
+        )
     tokens = [cells[min(layout.word, len(cells) - 1)] for _, cells in lines]
-    record = Record({"tokens": tokens}, source, lines[0][0])
+    record = Record({"tokens": tokens}, source.name, lines[0][0])
     for number, cells in lines:
         if problem := layout.problem(cells):
-            record.error = InputError(problem, source, number)
+            record.error = InputError(problem, source.name, number)
             return record
     record.tokens, record.text = tokens, " ".join(tokens)
     if layout.tag is not None:
         tags = record.fields["tags"] = [cells[layout.tag] for _, cells in lines]
+        tags = tags_from_brackets(tags) if layout.has_brackets else tags
         record.tags, record.written_tags = (iob2_tags(tags), tags) if layout.are_entities else (tags, None)
     return record

@@ -52,6 +52,7 @@ class Layout:
     header: Cells | None = None
     are_entities: bool = True  # or else any label is a tag
     bare_types: bool = False  # PER in place of B-PER and I-PER
+    has_brackets: bool = False  # (PER* and *)
 
     def problem(self, cells: Cells) -> str | None:
         """Why these cells are not a word's line."""
@@ -62,7 +63,9 @@ class Layout:
                 f"the line has {counted(len(cells), 'column')} and the others have {self.width}. "
                 "Give each word a line with its tag, and separate with tabs if words hold spaces."
             )
-        return tag_problem(cells[self.tag], self.bare_types) if self.tag is not None and self.are_entities else None
+        if self.tag is None or not self.are_entities or self.has_brackets:
+            return None
+        return tag_problem(cells[self.tag], self.bare_types)
 
 
 def find_layout(rows: list[Cells], options: ReadOptions, are_entities: bool, needs_tags: bool) -> Layout:

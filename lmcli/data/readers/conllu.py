@@ -48,12 +48,23 @@ def _entity_key(words: Sequence[Word], keys: list[str]) -> str | None:
     return None
 
 
+def _sampled(sample: Sequence[str]) -> tuple[list[str], list[Word], list[str]]:
+    """The columns' names, the words, and every key that a word has."""
+    names = conllu_names(sample) or _NAMES
+    words = [_word(_cells(line), names) for line in sample if line.strip() and not line.startswith("#")]
+    return names, words, list(dict.fromkeys([*names, *(key for word in words for key in word)]))
+
+
+def has_entities(sample: Sequence[str], options: ReadOptions) -> bool:
+    _, words, keys = _sampled(sample)
+    key = _entity_key(words, keys)
+    return key is not None and (not options.label_column or find_column(options.label_column, keys) == key)
+
+
 def read_conllu(
     source: Source, sample: Sequence[str], options: ReadOptions, are_entities: bool, needs_tags: bool
 ) -> Iterator[Record]:
-    names = conllu_names(sample) or _NAMES
-    words = [_word(_cells(line), names) for line in sample if line.strip() and not line.startswith("#")]
-    keys = list(dict.fromkeys([*names, *(key for word in words for key in word)]))
+    names, words, keys = _sampled(sample)
     form = asked_column(options.text_columns[0], "--text-column", keys) if options.text_columns else "FORM"
     if options.label_column and needs_tags:
         key: str | None = asked_column(options.label_column, "--label-column", keys)

@@ -1,24 +1,35 @@
-"""Which reader a file needs: as asked, else by its name and its first lines."""
+"""Which reader an input needs: as asked, else by its first bytes, its name and its first lines."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lmcli import events
 from lmcli.data.readers.cloze import looks_like_cloze
 from lmcli.data.readers.conll import looks_like_conll
 from lmcli.data.readers.fasttext import looks_like_fasttext
-from lmcli.data.readers.source import Source
+from lmcli.data.readers.hub_data import is_hub_name
+from lmcli.data.readers.source import Source, is_pipe
 from lmcli.data.readers.table import has_header
+from lmcli.data.readers.word_table import sentence_column
 from lmcli.data.records import ReadOptions, Shape
 from lmcli.data.textfile import logical_suffix
+from lmcli.data.unpacking import binary_format, read_chunks
 from lmcli.errors import InputError
 
-FORMATS = ("text", "csv", "tsv", "jsonl", "json", "conll", "fasttext", "cbt")
-_ALIASES = {"txt": "text", "plain": "text", "lines": "text", "ndjson": "jsonl", "tab": "tsv", "conllu": "conll"}
+FORMATS = ("text", "csv", "tsv", "jsonl", "json", "conll", "fasttext", "cbt", "excel", "parquet", "arrow")
+# Those that are not read as lines. The last two cannot be asked for.
+NOT_LINES = ("excel", "parquet", "arrow", "hub", "folder")
+_ALIASES = {
+    **dict.fromkeys(("txt", "plain", "lines"), "text"),
+    **{"ndjson": "jsonl", "tab": "tsv", "conllu": "conll", "xlsx": "excel", "feather": "arrow"},
+}
 _CONLL_SUFFIXES = (".conll", ".conllu", ".conllup", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
+_BINARY_SUFFIXES = {".xlsx": "excel", ".xlsm": "excel", ".parquet": "parquet", ".arrow": "arrow"}
 _NOT_READ = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet, which lmcli does not read. Save it as CSV."),
-    **dict.fromkeys((".parquet", ".arrow"), "in a format that lmcli does not read. Export it as JSONL."),
+    **dict.fromkeys((".ods", ".numbers", ".xlsb"), "a kind of spreadsheet that is not read. Save it as .xlsx or CSV."),
+    **dict.fromkeys((".docx", ".odt"), "a word processor's file. Save it as plain text."),
     ".xml": "XML, which lmcli does not read. Convert it to CSV or JSONL.",
 }
 
@@ -31,19 +42,52 @@ def asked_format(options: ReadOptions) -> str | None:
     return name
 
 
-def refuse_unread(path: str | Path, options: ReadOptions) -> None:
-    """Name the kinds of input that people may well try, before they fail as something else."""
-    if str(path).startswith("hf:"):
-        raise InputError("lmcli does not read data sets from the hub. Export it as CSV or JSONL.", path)
-    if options.input_format is None and (kind := _NOT_READ.get(logical_suffix(path))) and Path(path).exists():
+def container_format(path: str | Path, options: ReadOptions) -> str | None:
+    """One of NOT_LINES, or None for an input that is text."""
+    asked = asked_format(options)
+    if is_hub_name(path):
+        return "hub"
+    if is_pipe(path):
+        return asked if asked in NOT_LINES else None
+    if Path(path).is_dir():
+        return "folder"
+    if asked is None and (kind := _NOT_READ.get(logical_suffix(path))) and Path(path).exists():
         raise InputError(f"is {kind}", path)
+    if asked is not None:
+        return asked if asked in NOT_LINES else None
+    head = next(read_chunks(path))
+    # Web sites serve CSV under Excel's suffix; an old or locked workbook is named as such when read as text.
+    is_damaged = b"\0" in head[:8] and not head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return binary_format(head) or (_BINARY_SUFFIXES.get(logical_suffix(path)) if is_damaged else None)
 
 
-def choose_format(path: str | Path, source: Source, shape: Shape | None, options: ReadOptions) -> str:
-    """One of FORMATS; "csv" stands for any separator. `shape` is None where labels are not needed."""
-    asked, suffix, first = asked_format(options), logical_suffix(path), source.first_line()
+def options_for(path: str | Path, among: Sequence[str | Path], options: ReadOptions) -> ReadOptions:
+    """Where files of several kinds are read together, --sheet is meant for the workbooks, and --encoding for text."""
+    if options.sheet is None and options.encoding is None:
+        return options
+    own = container_format(path, options)
+    if own != "excel" and options.sheet and any(container_format(other, options) == "excel" for other in among):
+        options = replace(options, sheet=None)
+    if own is not None and any(container_format(other, options) is None for other in among):
+        options = replace(options, encoding=None)
+    return options
+
+
+def choose_format(source: Source, shape: Shape | None, options: ReadOptions) -> str:
+    """One of FORMATS or NOT_LINES; "csv" stands for any separator. `shape` is None where any will do."""
+    container = container_format(source.path, options)
+    if options.sheet is not None and container != "excel":
+        raise InputError("is not an Excel workbook. Leave out --sheet.", source.name)
+    if options.encoding is not None and container not in (None, "folder"):
+        raise InputError("is not a text file, and knows its own encoding. Leave out --encoding.", source.name)
+    return container or _text_format(source, shape, options)
+
+
+def _text_format(source: Source, shape: Shape | None, options: ReadOptions) -> str:
+    asked, suffix, first = asked_format(options), logical_suffix(source.path), source.first_line()
+    are_words = shape in ("tagged", "words")
     if asked not in (None, "json", "jsonl"):
-        return "conll" if asked == "tsv" and shape in ("tagged", "words") else str(asked)
+        return "conll" if asked == "tsv" and are_words and not _is_table_of_words(source, options) else str(asked)
     is_json = bool(asked) or suffix in (".json", ".jsonl", ".ndjson")
     if re.match(r"\[\s*(\{|\]?$)" if not is_json else r"\[|\{$", first) or _opens_object(first, source):
         return "json"
@@ -51,9 +95,12 @@ def choose_format(path: str | Path, source: Source, shape: Shape | None, options
         return "jsonl"
     if looks_like_fasttext(first):
         return "fasttext"
-    if shape in ("tagged", "words") or suffix in _CONLL_SUFFIXES:
+    if suffix in _CONLL_SUFFIXES:
         return "conll"
     is_table = suffix in (".csv", ".tsv", ".tab")
+    if are_words:
+        is_csv = suffix == ".csv" and not source.is_live and not looks_like_conll(source.head())
+        return "csv" if is_csv or _is_table_of_words(source, options) else "conll"
     if source.is_live:
         if not is_table and has_header([first], options):
             events.warn(f"{source.name} is read as plain lines. If it is a table, pass --input-format csv.")
@@ -62,9 +109,23 @@ def choose_format(path: str | Path, source: Source, shape: Shape | None, options
     if looks_like_cloze(lines):
         return "cbt"
     # Classes may be called O, B and so on, but then no blank lines divide the rows.
-    if looks_like_conll(lines) and not (shape is not None and all(map(str.strip, lines))):
+    if (
+        looks_like_conll(lines)
+        and not (shape and all(map(str.strip, lines)))
+        and not _is_table_of_words(source, options)
+    ):
         return "conll"
     return "csv" if is_table or shape or options.text_columns or has_header(lines, options) else "text"
+
+
+def _is_table_of_words(source: Source, options: ReadOptions) -> bool:
+    """A header over a sentence in each row, or over words with a column that tells their sentence."""
+    lines = [line for line in source.head() if line.strip()]
+    if not lines or not has_header(lines, options):
+        return False
+    if "\t" not in lines[0]:
+        return not looks_like_conll(lines)
+    return bool(sentence_column(lines[0].split("\t"))) or 2 * sum(" " in line.strip() for line in lines) >= len(lines)
 
 
 def _opens_object(first: str, source: Source) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from lmcli.data.readers.columns import TEXT_NAMES, name_key
 from lmcli.data.readers.source import Row, Source
+from lmcli.data.readers.values import MAX_NESTING, is_too_deep, without_half_characters
 from lmcli.errors import InputError
 
 # pandas writes NaN for an empty cell. Raw tabs in strings are not JSON either, and are as plain in meaning.
@@ -24,13 +25,16 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 def _decode(text: str, start: int) -> tuple[Any, int]:
     try:
         value, end = _DECODER.raw_decode(text, start)
+        if text.count("[", start, end) + text.count("{", start, end) > MAX_NESTING and is_too_deep(value):
+            raise RecursionError
         if _SURROGATE_ESCAPE.search(text, start, end):
-            # Half an emoji, as cut tweets have, can be neither tokenized nor printed.
-            value = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)))
+            value = without_half_characters(value)
     except json.JSONDecodeError:
         raise
     except (RecursionError, ValueError):
-        raise json.JSONDecodeError("nested too deeply, or a number too long", text, start) from None
+        raise json.JSONDecodeError(
+            f"nested too deeply, over {MAX_NESTING} levels, or a number too long", text, start
+        ) from None
     return value, end
 
 
@@ -42,9 +46,11 @@ def _invalid(error: json.JSONDecodeError) -> str:
 def _rows(value: Any, number: int, is_first: bool) -> Iterator[Row]:
     if isinstance(value, str) or value is None:
         yield Row({"text": value}, number)
+    elif isinstance(value, list) and list(map(type, value)) == [str, dict]:  # spaCy's training examples
+        yield Row({"text": value[0]} | value[1], number)
     elif not isinstance(value, dict):
         yield Row({}, number, InputError('a record must be a JSON object, such as {"text": "..."}.'))
-    elif is_first and (records := _wrapped_records(value)):
+    elif is_first and (records := _wrapped_records(value) or _frame_records(value)):
         yield from (Row(record, number) for record in records)
     else:
         yield Row(value, number)
@@ -66,6 +72,26 @@ def _wrapped_records(document: dict[str, Any]) -> list[dict[str, Any]]:
     ):
         if isinstance(records := keys.get(name), list) and all(isinstance(item, dict) for item in records):
             return records
+    return []
+
+
+def _frame_records(document: dict[str, Any]) -> list[dict[str, Any]]:
+    """The rows of a table in one of pandas' layouts: by column, by row, or with the names apart."""
+    names, data = document.get("columns"), document.get("data")
+    if isinstance(names, list) and isinstance(data, list):
+        fit = all(isinstance(row, list) and len(row) == len(names) for row in data)
+        return [dict(zip(map(str, names), row, strict=True)) for row in data] if fit else []
+    values = list(document.values())
+    if values and all(isinstance(value, dict) for value in values):
+        if all(map(str.isdecimal, document)):
+            return values
+        if all(value.keys() == values[0].keys() and all(map(str.isdecimal, value)) for value in values):
+            return [{name: column[index] for name, column in document.items()} for index in values[0]]
+    # Lists of one length are also one sentence's words and tags, but those hold no spaces.
+    if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+        texts = [str(item) for name, items in document.items() if name_key(name) in TEXT_NAMES for item in items]
+        if 2 * sum(" " in text for text in texts) > len(texts):
+            return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     return []
 
 

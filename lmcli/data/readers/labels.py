@@ -26,6 +26,10 @@ class NoLabelsError(InputError):
     """The file is readable, but nothing in it can be told to be the labels."""
 
 
+class UnclearLabelsError(NoLabelsError):
+    """Several columns could be the labels."""
+
+
 def label_text(value: Any) -> str | None:
     if isinstance(value, list) and len(value) <= 1:  # how annotation tools export a single choice
         value = value[0] if value else None

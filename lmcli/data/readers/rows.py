@@ -2,40 +2,66 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
+from lmcli.data.readers.arrow import read_arrow
 from lmcli.data.readers.choices import exam_rows
 from lmcli.data.readers.cloze import read_cloze
 from lmcli.data.readers.exports import label_studio_rows
 from lmcli.data.readers.fasttext import read_fasttext
+from lmcli.data.readers.folders import read_folder
+from lmcli.data.readers.hub_data import HubName
 from lmcli.data.readers.jsonfile import read_json_document, read_json_lines
 from lmcli.data.readers.questions import squad_rows
 from lmcli.data.readers.source import Convert, Row, Source
 from lmcli.data.readers.table import Table
-from lmcli.data.records import ReadOptions, Record
+from lmcli.data.readers.word_table import by_sentence
+from lmcli.data.readers.workbook import read_workbook
+from lmcli.data.records import ReadOptions, Record, Shape
 from lmcli.errors import InputError
+
+
+def _read_hub(source: Source) -> Iterator[Row]:
+    split, files = HubName.parse(source.path).files("test", "dev", "train")
+    source.findings.append(f"split '{split}'")
+    return read_arrow(source, files)
+
 
 _READERS: dict[str, tuple[str, Callable[[Source], Iterator[Row]]]] = {
     "jsonl": ("JSONL", read_json_lines),
     "json": ("JSON", read_json_document),
     "fasttext": ("fastText", read_fasttext),
     "cbt": ("numbered sentences with a blank", read_cloze),
+    "parquet": ("Parquet", lambda source: read_arrow(source, [source.path])),
+    "arrow": ("Arrow", lambda source: read_arrow(source, [source.path])),
+    "hub": ("", _read_hub),
+    "folder": ("", read_folder),
 }
 
 
-def open_rows(source: Source, input_format: str, options: ReadOptions) -> tuple[list[str], Iterator[Row]]:
+def open_rows(
+    source: Source, input_format: str, options: ReadOptions, shape: Shape | None
+) -> tuple[list[str], Iterator[Row]]:
     """A table's column names (none where each row names its own fields), and the rows."""
-    if input_format in ("csv", "tsv"):
+    if input_format in _READERS:
+        title, read = _READERS[input_format]
+        source.findings += filter(None, [title])
+        return [], _flat(read(source), source)
+    if input_format == "excel":
+        names, rows = read_workbook(source, options)
+    else:
         table = Table(source, options)
-        return table.names, iter(table)
-    title, read = _READERS[input_format]
-    source.findings.append(title)
-    return [], _flat(read(source), source)
+        names, rows = table.names, iter(table)
+    if shape in (None, "tagged", "words"):
+        return by_sentence(names, rows, source, options, are_words_expected=shape is not None)
+    return names, rows
 
 
 def _flat(rows: Iterable[Row], source: Source) -> Iterator[Row]:
     for row in rows:
         if row.fields.keys() == {"header"} and isinstance(row.fields["header"], dict):  # MRQA's first line
             continue
-        yield from squad_rows(row) or exam_rows(row) or label_studio_rows(row, source) or [row]
+        for flat in squad_rows(row) or exam_rows(row) or label_studio_rows(row, source) or [row]:
+            flat.file = row.file
+            yield flat
 
 
 def to_records(rows: Iterable[Row], source: Source, convert: Convert) -> Iterator[Record]:

@@ -35,6 +35,12 @@ def _is_fractional(number: str) -> bool:
     return not float(number).is_integer()
 
 
+def are_scores(records: Sequence[Record]) -> bool:
+    """Whether labels that `read_scores` has seen are numbers, some with a fraction."""
+    labels = {record.label for record in records if record.label}
+    return all(_fits(label, ".") for label in labels) and any(_is_fractional(_with_point(x, ".")) for x in labels)
+
+
 def read_scores(records: Sequence[Record], source: Source, is_required: bool) -> None:
     """Respell scores as Python reads them, in place. Unless `is_required`, only fractions make labels scores."""
     labels = {record.label for record in records if record.label and record.label.lower() not in _MISSING}

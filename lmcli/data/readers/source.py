@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from lmcli import events
 from lmcli.data.records import Record
-from lmcli.data.textfile import read_lines, source_name
+from lmcli.data.textfile import STDIN, read_lines, source_name
 from lmcli.errors import InputError
 
 SAMPLE_SIZE = 1000
@@ -52,17 +52,30 @@ class Source(Lookahead[tuple[int, str]]):
     """`sample_size` is how far readers look ahead: None for the whole input, 1 for a live pipe."""
 
     def __init__(self, path: str | Path, encoding: str | None, sample_size: int | None):
-        super().__init__(enumerate(read_lines(path, encoding), 1))
+        super().__init__(enumerate(read_lines(path, encoding, self._hear_encoding), 1))
         self.path = path
+        self.encoding = encoding
+        self.detected_encoding: str | None = None  # other than UTF-8
         self.name = source_name(path)
         self.sample_size = sample_size
         self.findings: list[str] = []
-        self.separator: str | None = None  # of a table's cells
+        self.separator: str | None = None  # of a table's cells; "" in a workbook
+        self._said: set[str] = set()
         self._mends: dict[tuple[str, str], tuple[int, int]] = {}  # to a count and the first line
 
     @property
     def is_padded(self) -> bool:
         return self.separator is not None
+
+    def _hear_encoding(self, name: str) -> None:
+        self.detected_encoding = name
+        self.findings.insert(0, name)
+
+    def found(self, finding: str) -> None:
+        """Add a finding that may come many times."""
+        if finding not in self._said:
+            self._said.add(finding)
+            self.findings.append(finding)
 
     def mend(self, what: str, noun: str, line: int) -> None:
         """Count a repair. `what` has `{}` where the count and the noun go."""
@@ -78,9 +91,6 @@ class Source(Lookahead[tuple[int, str]]):
     def report_mends(self) -> None:
         for (what, noun), (count, line) in self._mends.items():
             events.warn(f"{self.name}: {what.format(counted(count, noun))} (first at line {line}).")
-
-    def is_empty(self, input_format: str) -> bool:
-        return not self.first_line()
 
     @property
     def is_live(self) -> bool:
@@ -116,6 +126,11 @@ class Row:
 
 
 Convert = Callable[[Row], Record]
+
+
+def is_pipe(path: str | Path) -> bool:
+    """Whether the input can be read only once."""
+    return str(path) == STDIN or Path(path).is_fifo() or Path(path).is_char_device()
 
 
 def spread(rows: Sequence[Row]) -> Sequence[Row]:

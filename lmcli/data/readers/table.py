@@ -2,26 +2,29 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 
-from lmcli.data.readers.columns import LABEL_NAMES, TEXT_NAMES, is_identifier, is_number, name_key
-from lmcli.data.readers.labels import label_key
-from lmcli.data.readers.source import SAMPLE_SIZE, Lookahead, Row, Source, counted
+from lmcli.data.readers.columns import TEXT_NAMES, is_number, name_key
+from lmcli.data.readers.header import (
+    MAX_TITLE_ROWS,
+    Cells,
+    distinct_names,
+    filled,
+    find_header,
+    header_findings,
+    known_names,
+    usual_width,
+)
+from lmcli.data.readers.source import SAMPLE_SIZE, Lookahead, Row, Source
 from lmcli.data.records import ReadOptions
 from lmcli.errors import InputError
 
 # In order of trust: prose holds many commas and few tabs.
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
-_MAX_TITLE_ROWS = 20
-_QUESTION_NAMES = {"question", "context", "startphrase"}
-_ANSWER_NAMES = {"answer", "answers", "answertext"}
 _MAX_CELL_CHARACTERS = 1 << 24
 
 csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
-
-Cells = list[str]
 
 
 def _split(line: str, separator: str) -> Cells:
@@ -44,33 +47,10 @@ def _trial_rows(lines: Sequence[str], separator: str) -> Iterator[tuple[int, Cel
     while first := ahead.peek(1):
         parsed = _unquote(ahead.upcoming(), separator) if '"' in first[0] else None
         cells, taken = parsed or (_split(first[0], separator), 1)
-        if _filled(cells):
+        if filled(cells):
             yield index, [cell.strip() for cell in cells]
         ahead.skip(taken)
         index += taken
-
-
-def _filled(cells: Cells) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _usual_width(rows: Sequence[Cells]) -> tuple[int, float]:
-    """The commonest number of cells, the larger on a tie, and the share of rows that have it."""
-    counts = Counter(map(len, rows))
-    width = max(counts, key=lambda width: (counts[width], width), default=1)
-    return width, counts[width] / max(1, len(rows))
-
-
-def _known_names(cells: Cells, options: ReadOptions) -> int:
-    """How many kinds of column (text, label, identifier, asked for) these cells name."""
-    keys = {name_key(cell) for cell in cells if len(cell) < 80}
-    columns = (*options.text_columns, options.pair_column, options.label_column, *options.choice_columns)
-    asked = {name_key(column) for column in columns if column and not column.isdecimal()}
-    has_identifier = any(is_identifier(cell) for cell in cells if " " not in cell)
-    return (
-        sum(bool(keys & names) for names in (TEXT_NAMES | _QUESTION_NAMES, LABEL_NAMES | _ANSWER_NAMES, asked))
-        + has_identifier
-    )
 
 
 def _commas_are_prose(lines: Sequence[str], rows: Sequence[Cells]) -> bool:
@@ -90,8 +70,8 @@ def _choose_separator(lines: Sequence[str], options: ReadOptions) -> str | None:
         rows = [cells for _, cells in islice(_trial_rows(lines, separator), 200)]
         if len(rows[0] if rows else ()) == 1 and name_key(rows[0][0]) in TEXT_NAMES and separator == ",":
             merits[""] = (1, 2.0)
-        names = max((_known_names(row, options) for row in rows[:_MAX_TITLE_ROWS] if len(row) > 1), default=0)
-        width, share = _usual_width(rows)
+        names = max((known_names(row, options) for row in rows[:MAX_TITLE_ROWS] if len(row) > 1), default=0)
+        width, share = usual_width(rows)
         if separator == "," and not names and _commas_are_prose(lines, rows):
             continue
         # Tabs are no part of prose, so they count even where the rows are uneven.
@@ -100,56 +80,18 @@ def _choose_separator(lines: Sequence[str], options: ReadOptions) -> str | None:
     return max(merits, key=merits.__getitem__, default=None) or None
 
 
-def _is_header(cells: Cells, below: Sequence[Cells], options: ReadOptions) -> bool:
-    columns = [[cell for cell in column if cell] for column in zip_longest(cells, *below, fillvalue="")]
-    pairs = [(cell, column[1:]) for cell, column in zip(cells, columns, strict=False) if cell]
-    if any(label_key(cell) in map(label_key, values) and not is_number(cell) for cell, values in pairs):
-        return False
-    if any(len(cell.split()) > 4 for cell in cells) and not _known_names(cells, options):
-        return False
-    if cells == [str(number) for number in range(len(cells))] and len(cells) > 1:  # pandas' default names
-        return True
-    if any(map(is_number, cells)):
-        return False
-    if _known_names(cells, options):
-        return True
-    # A name stands above numbers, above a few values that recur, or as one word above sentences.
-    return any(
-        all(map(is_number, values))
-        or 2 * len(set(map(label_key, values))) <= len(values)
-        or (" " not in cell and len(cells) > 1 and all(value.count(" ") > 1 for value in values))
-        for cell, values in pairs
-        if values
-    )
-
-
-def _find_header(rows: Sequence[tuple[int, Cells]], options: ReadOptions) -> tuple[int, bool]:
-    """The index of the table's first line, below any title, and whether that line is a header."""
-    for index, cells in rows[:_MAX_TITLE_ROWS]:
-        if len(cells) > 1 and _known_names(cells, options) > 1:
-            return index, True
-    width, _ = _usual_width([cells for _, cells in rows])
-    for position, (index, cells) in enumerate(rows[:_MAX_TITLE_ROWS]):
-        if width == 1 or (_filled(cells) > 1 and (len(cells) >= width or _known_names(cells, options))):
-            below = [other for _, other in rows[position + 1 :] if other != cells]
-            if _is_header(cells, below, options):
-                return index, True
-            break
-    return rows[0][0], False
-
-
 def has_header(lines: Sequence[str], options: ReadOptions) -> bool:
     """Whether the lines plainly start a table, for a file whose name does not say so."""
     if (separator := _choose_separator(lines, options)) is None:
         return False
     rows = [cells for _, cells in islice(_trial_rows(lines, separator), 200)]
-    if separator == "\t" and len(rows) > 3 and _usual_width(rows)[1] == 1:
+    if separator == "\t" and len(rows) > 3 and usual_width(rows)[1] == 1:
         columns = ({*column} for column in zip(*rows, strict=True))
         if any(1 < len(values) <= len(rows) / 2 and max(map(len, values)) < 30 for values in columns):
             return True
     if separator == "," and ", " in lines[0] and _commas_are_prose(lines, rows):
         return False
-    return _known_names(rows[0], options) > (separator != "\t") and _usual_width(rows)[1] > 0.7
+    return known_names(rows[0], options) > (separator != "\t") and usual_width(rows)[1] > 0.7
 
 
 def _tabs_are_quoted(lines: Sequence[str], width: int, is_whole: bool) -> bool:
@@ -181,16 +123,14 @@ class Table:
         self._separator = source.separator = separator or "\0"
         self._is_quoted: bool | None = None if separator in ("\t", None) else True
         rows = list(_trial_rows(lines, self._separator))
-        start, is_named = _find_header(rows, options) if rows else (0, False)
+        start, is_named = find_header(rows, options) if rows else (0, False)
         source.skip(start)
-        self._width, _ = _usual_width([cells for index, cells in rows if index >= start])
+        self._width, _ = usual_width([cells for index, cells in rows if index >= start])
         self._header = [cell.strip() for cell in self._next_cells() or ()] if is_named else []
         self._width = len(self._header) or self._width
-        self.names = _distinct_names(self._header or [""] * self._width)
+        self.names = distinct_names(self._header or [""] * self._width)
         kind = f"{_SEPARATORS.get(separator, repr(separator))}-separated" if separator else "one-column"
-        source.findings.append(f"{kind} table with {'a' if is_named else 'no'} header")
-        if titles := sum(index < start for index, _ in rows):
-            source.findings.append(f"{counted(titles, 'title line')} skipped")
+        source.findings += header_findings(f"{kind} table", rows, start, is_named)
 
     def __iter__(self) -> Iterator[Row]:
         while upcoming := self._source.peek(1):
@@ -198,7 +138,7 @@ class Table:
             cells = self._next_cells()
             if cells is None:
                 cause = 'a quoted cell does not close properly. Inside quotes, write a quote as "".'
-            elif _filled(cells[self._width :]):
+            elif filled(cells[self._width :]):
                 cause = (
                     f"the row has {len(cells)} cells and the table has {self._width} columns. "
                     "Put quotes around a cell that holds the separator."
@@ -234,14 +174,3 @@ class Table:
             is_whole = size is None or len(lines) < SAMPLE_SIZE
             self._is_quoted = self._separator != "\t" or _tabs_are_quoted(lines, self._width, is_whole)
         return self._is_quoted
-
-
-def _distinct_names(header: Cells) -> list[str]:
-    """A column with no name goes by its number, and one with a name that is taken has its number added."""
-    names: dict[str, None] = {}
-    for number, cell in enumerate(header, 1):
-        name = cell or str(number)
-        while name in names:
-            name = f"{name}_{number}"
-        names[name] = None
-    return list(names)

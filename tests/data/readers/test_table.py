@@ -84,7 +84,7 @@ def test_one_note_says_what_was_found_and_records_know_their_lines(write, messag
     assert [record.line for record in records] == [3, 5]
     assert records[1].fields == {"id": "2", "review": "c", "class": "y"}
     assert messages == [
-        f"{path}: semicolon-separated table with a header, 1 title line skipped, "
+        f"{path}: UTF-8, semicolon-separated table with a header, 1 title line skipped, "
         "text from 'review', label from 'class'; 2 records."
     ]
 
@@ -106,14 +106,12 @@ def test_refusals(labelled, content, message):
         labelled(content)
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.xlsx", "Save it as CSV"), ("a.parquet", "Export it")])
+@pytest.mark.parametrize(("name", "message"), [("a.ods", "Save it as .xlsx"), ("a.xml", "Convert it")])
 def test_formats_that_are_not_read(labelled, name, message):
     with pytest.raises(InputError, match=message):
         labelled("text,label\na,1\n", name)
 
 
-def test_hub_data_sets_and_unknown_formats(labelled):
-    with pytest.raises(InputError, match="from the hub"):
-        read_records("hf:some/set", "text", ReadOptions())
+def test_unknown_formats(labelled):
     with pytest.raises(InputError, match="Choose from text, csv"):
-        labelled("text,label\na,1\n", input_format="excel")
+        labelled("text,label\na,1\n", input_format="word")
