@@ -43,6 +43,60 @@ def write_entities(path, count=80, length=6, seed=0):
     return path
 
 
+def write_records(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def _among_noise(draw, *words, noise=4):
+    mixed = [*draw.choices(TOPICS[4:], k=noise), *words]
+    draw.shuffle(mixed)
+    return "So " + " ".join(mixed)
+
+
+def write_scores(path, count=80, unit=1.0, origin=0.0, seed=0):
+    """`ba` is worth 0.5, `ko` 1.5, `mi` 2.5 and `tu` 3.5 units above the origin."""
+    draw = random.Random(seed)
+    scored = ((_among_noise(draw, TOPICS[n % 4]), origin + unit * (n % 4 + 0.5)) for n in range(count))
+    return write_records(path, ({"text": text, "label": score} for text, score in scored))
+
+
+def write_label_sets(path, count=80, separator="|", seed=0):
+    """The labels are those of `ba`, `ko` and `mi` that the text has, which may be none."""
+    draw = random.Random(seed)
+    sets = [[word for word in TOPICS[:3] if draw.random() < 0.4] for _ in range(count)]
+    path.write_text("text,labels\n" + "".join(f"{_among_noise(draw, *own)},{separator.join(own)}\n" for own in sets))
+    return path
+
+
+def write_tagged_words(path, count=60, length=5, seed=0):
+    """A word with an `a` is a NOUN, and any other a VERB."""
+    draw = random.Random(seed)
+    sentences = [["So", *draw.choices(TOPICS, k=length)] for _ in range(count)]
+    tagged = ({"tokens": words, "tags": ["NOUN" if "a" in word else "VERB" for word in words]} for words in sentences)
+    return write_records(path, tagged)
+
+
+def write_questions(path, count=80, noise=4, unanswerable=0, seed=0):
+    """The answer is `ba ko`, and the first `unanswerable` texts lack it."""
+    draw = random.Random(seed)
+    texts = [_among_noise(draw, *["ba ko"] * (number >= unanswerable), noise=noise) for number in range(count)]
+    found = [[{"text": "ba ko", "answer_start": text.find("ba ko")}] * ("ba ko" in text) for text in texts]
+    pairs = zip(texts, found, strict=True)
+    return write_records(path, ({"question": "So mi", "context": text, "answers": own} for text, own in pairs))
+
+
+def write_choices(path, count=80, seed=0):
+    """Of two to four options, the right one has `ba`."""
+    draw = random.Random(seed)
+    records = []
+    for number in range(count):
+        options = [_among_noise(draw, "ko", noise=1) for _ in range(2 + number % 3)]
+        options[label := draw.randrange(len(options))] = _among_noise(draw, "ba", noise=1)
+        records.append({"text": _among_noise(draw), "choices": options, "label": label})
+    return write_records(path, records)
+
+
 def build_models(folder):
     """A path for each of: corpus, tokenizer, reviews, entities, and a model of each task."""
     paths = {

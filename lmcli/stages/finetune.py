@@ -58,7 +58,7 @@ class _Finetuning(TrainingRun):
         if task != "classify":
             check_flags(SUPERVISED_TASKS[task], options)
         self.data = data
-        shape = "scored" if options.regression or options.extremes else SUPERVISED_TASKS[task].shape
+        shape = "scored" if options.regression else SUPERVISED_TASKS[task].shape
         self.train, self.dev = training_splits(data, shape, options.reading, dev=options.dev, seed=options.seed)
         # The rarest label may have been held out, and the model must still have it.
         self._labelled = self.train.records + (self.dev.records if self.dev.held_out else [])
@@ -157,7 +157,7 @@ class _Finetuning(TrainingRun):
             "head": options.head,
             "data": lasting_name(self.data),
             "dev": options.dev and lasting_name(options.dev),
-            "read_options": asdict(supervised.reading(options.reading)),
+            "read_options": asdict(options.reading),
             "task_settings": settings_as_json(supervised.settings),
             "pairs": self.has_pairs,
             "max_length": self.max_length,

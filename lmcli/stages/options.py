@@ -186,6 +186,7 @@ class PretrainOptions(TrainingOptions):
     mask_rate: float | None = None
     whole_word: bool = False
     documents: str | None = None
+    sheet: str | None = None
     cache_dir: str | Path | None = None
 
 
@@ -207,6 +208,8 @@ class FinetuneOptions(TrainingOptions, RecordOptions):
         kinds += [] if self.multi_label is None else ["--multi-label"]
         if len(kinds) > 1:
             raise InputError(f"{' and '.join(kinds)} each say what the labels are: choose one.")
+        if self.freeze and self.recipe == "paper":
+            raise InputError("--freeze has settings of its own, and --recipe paper trains a whole model: choose one.")
 
 
 @dataclass(frozen=True, kw_only=True)

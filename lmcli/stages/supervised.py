@@ -83,8 +83,6 @@ def supervised_task(
         events.note("The model has no cut-offs for this --extremes, so they come from the data that is scored.")
         settings = replace(settings, extremes=share)
     supervised = kind(source.tokenizer, max_length, config, settings)
-    if settings.extremes:
-        supervised.shape = "scored"
     if task == "classify":
         supervised.takes_pairs = source.settings.get("pairs")
     return supervised

@@ -84,6 +84,9 @@ def label_index(found: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
 
 
 def label_indices(records: Sequence[Record], labels: Sequence[str], known_to: str) -> list[int]:
+    if records and records[0].label is None and records[0].labels is not None:
+        cause = "has lists of labels, and this model gives a text one. Fine-tune a model on such data."
+        raise InputError(cause, records[0].source)
     index = label_index({record.label or "" for record in records}, labels)
     for record in records:
         if label_key(record.label or "") not in index:

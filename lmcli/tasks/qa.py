@@ -42,7 +42,7 @@ class _Question:
     record: Record
     offsets: np.ndarray  # [tokens, 2], without spaces at either end
     starts: list[int]  # of each window, among the text's tokens
-    windows: list[Example]  # with the rows of the first answer as targets
+    windows: list[Example]  # `targets` are the first answer's ends, and `label` is 1 where a window holds it
 
 
 def _trimmed(text: str, offsets: list[tuple[int, int]]) -> np.ndarray:
@@ -146,7 +146,8 @@ class QuestionAnswering(SupervisedTask):
 
     def shown_targets(self, example: Example) -> dict[str, Any]:
         first, last = example.rows[example.targets].tolist()
-        return {"rows": [first, last], "answer": self.tokenizer.decode(example.ids[first : last + 1]) * example.label}
+        answer = self.tokenizer.decode(example.ids[first : last + 1]).strip() if example.label else ""
+        return {"rows": [first, last], "answer": answer}
 
     def _logits(self, network: Network, hidden: Tensor, packed: Packed) -> Tensor:
         return network.token_logits(hidden, packed)

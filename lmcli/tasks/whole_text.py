@@ -71,10 +71,10 @@ class WholeTextTask(SupervisedTask):
     def report_cuts(self, what: str) -> None:
         if self.windowed_count:
             events.note(f"{self.windowed_count:,} {what} had more than {self.max_length} tokens: read in windows.")
-        if self.cut_count and "long_text" in self.flags:
-            super().report_cuts(what)
-            events.note("--long-text windows reads all of a text.")
+        could_read_all = self.cut_count and "long_text" in self.flags
         super().report_cuts(what)
+        if could_read_all:
+            events.note("--long-text windows reads all of a text.")
         self.windowed_count = 0
 
     def _logits(self, network: Network, hidden: Tensor, packed: Packed) -> Tensor:

@@ -59,6 +59,7 @@ def auto_class(head, causal):
         "sequence": "ForSequenceClassification",
         "token": "ForTokenClassification",
         "span": "ForQuestionAnswering",
+        "choice": "ForMultipleChoice",
     }
     return getattr(transformers, f"AutoModel{kinds.get(head, '')}")
 
@@ -108,10 +109,10 @@ def ragged_batch(config, lengths=(7, 1, MAX_LENGTH, 12)):
 @torch.no_grad()
 def our_logits(network, head, batch):
     """[sequences, outputs] for the heads that pool, else [tokens, outputs]; hidden states for no head."""
-    rows = network.config.pooled_rows if head in ("sequence", "nsp") else np.arange
+    rows = network.config.pooled_rows if head in ("sequence", "choice", "nsp") else np.arange
     packed = pack([TokenSequence(ids, rows(len(ids)), segments) for ids, segments in batch])
     hidden = network(packed)
-    if head == "sequence":
+    if head in ("sequence", "choice"):
         return network.sequence_logits(hidden, packed)
     readers = {"lm": network.lm_logits, "nsp": network.nsp_logits}
     readers |= dict.fromkeys(("token", "span"), network.token_logits)
@@ -129,6 +130,8 @@ def their_logits(model, head, batch):
     inputs = {"input_ids": padded(ids, model.config.pad_token_id or 0), "attention_mask": mask}
     if model.config.model_type == "bert":
         inputs["token_type_ids"] = padded(segments, 0)
+    if head == "choice":
+        return model(**{name: options[None] for name, options in inputs.items()}).logits.T
     output = model(**inputs)
     if head in ("sequence", "nsp"):
         return output.logits
@@ -140,5 +143,5 @@ def their_logits(model, head, batch):
 def assert_same_logits(network, model, head, batch=None):
     batch = batch or ragged_batch(network.config)
     expected = their_logits(model, head, batch)
-    assert expected.std() > 0.1
+    assert expected.std() > (0.01 if head == "choice" else 0.1)  # one output varies only between sequences
     torch.testing.assert_close(our_logits(network, head, batch), expected, atol=1e-4, rtol=0)

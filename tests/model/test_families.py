@@ -23,6 +23,7 @@ CASES = [
     if (family, head) not in NOT_IN_TRANSFORMERS and (family, head) != ("bert", None)
 ]
 CASES += [(family, "lm", {"tie_word_embeddings": family == "llama"}) for family in FAMILIES]
+CASES += [(family, "choice", {}) for family in ("bert", "distilbert", "roberta", "xlm-roberta", "modernbert")]
 CASES += [
     ("bert", "nsp", {}),
     ("bert", "pooler", {}),
