@@ -19,7 +19,7 @@ from lmcli.kernels.tiles import HEAD_SIZES, TILES
 from lmcli.kernels.timing import sentence_lengths, time_attention
 from lmcli.store.atomic import read_json, write_json
 
-__all__ = ["TOLERANCES", "AttentionChoice", "choose_attention", "self_check"]
+__all__ = ["TOLERANCES", "AttentionChoice", "choose_attention", "self_check", "summary"]
 
 _HALF_PRECISIONS = (torch.float16, torch.bfloat16)
 
@@ -90,7 +90,7 @@ def _triton_obstacle(job: _Job) -> str | None:
         importlib.import_module("triton")
         importlib.import_module("lmcli.kernels.triton_op")
     except Exception as error:  # a broken install raises more than ImportError
-        return f"Triton failed to import ({_summary(error)})"
+        return f"Triton failed to import ({summary(error)})"
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     if on_gpu and not any(map(shutil.which, compilers)):
         return "Triton needs a C compiler for its launcher (install gcc, or set CC)"
@@ -118,7 +118,7 @@ def _fastest_sound(backends: list[str], job: _Job) -> AttentionChoice:
             try:
                 seconds[backend] = _seconds(backend, job)
             except RuntimeError as error:
-                failure = f"could not be timed ({_summary(error)})"
+                failure = f"could not be timed ({summary(error)})"
         if failure:
             failures.append(f"{backend} {failure}")
 
@@ -139,7 +139,7 @@ def _failed_check(backend: str, job: _Job) -> str | None:
         else:
             error = self_check(backend, job.device, job.dtype, job.head_size, dropout=job.dropout)
     except Exception as failure:  # compilers and drivers raise all kinds; the reason reports it
-        return f"failed to run ({_summary(failure)})"
+        return f"failed to run ({summary(failure)})"
     if error > TOLERANCES[job.dtype]:
         return f"failed its check (relative error {error:.2g}, over {TOLERANCES[job.dtype]:g})"
     return None
@@ -162,7 +162,9 @@ def _seconds(backend: str, job: _Job) -> float:
     )
 
 
-def _summary(error: Exception) -> str:
+def summary(error: BaseException) -> str:
+    """One line of a compiler's or driver's error."""
+    error = getattr(error, "inner_exception", error)  # torch.compile wraps its back end's
     lines = str(error).strip().splitlines() or [""]
     # Triton's errors quote the kernel's source first, and give the cause last.
     line = lines[-1] if type(error).__module__.startswith("triton") else lines[0]

@@ -1,6 +1,6 @@
 """A packed batch made ready for the transformer: all host work happens here, none in the forward pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -41,6 +41,8 @@ def prepare_inputs(
     backend: str,
     past: KeyValueCache | None = None,
     slots: np.ndarray | None = None,
+    *,
+    keep_windows: bool = False,
 ) -> Inputs:
     """With `past`, sequence i continues what its slot `slots[i]` holds, and that slot grows by it."""
     positions, lengths = packed.positions, packed.lengths
@@ -64,7 +66,8 @@ def prepare_inputs(
 
     def reach(layer: int) -> int | None:
         window = config.window(layer)
-        return None if window is None or window >= positions.max(initial=0) else window
+        hides_nothing = window is None or window >= positions.max(initial=0)
+        return None if hides_nothing and not keep_windows else window
 
     last = config.layers - 1
     return Inputs(
@@ -76,3 +79,12 @@ def prepare_inputs(
         cache=None if past is None else past.entries,
         cache_places=places,
     )
+
+
+def traceable_inputs(packed: Packed, config: ModelConfig, device: torch.device, backend: str) -> Inputs:
+    """Inputs whose compiled graph depends on the counts of tokens and rows alone. They serve one pass."""
+    from lmcli.kernels.opaque import traceable  # registers operators, which only a compiled run needs
+
+    # Which layers share a layout is part of the graph, so it must not follow the lengths.
+    inputs = prepare_inputs(packed, config, device, backend, keep_windows=True)
+    return replace(inputs, layouts=[traceable(layout) for layout in inputs.layouts])

@@ -28,6 +28,7 @@ from lmcli.tasks.base import Example
 from lmcli.training.checkpoints import prune
 from lmcli.training.gradients import micro_batch_tokens
 from lmcli.training.loop import Job, Outcome, Saving, TrainingLoop
+from lmcli.training.passes import decide_compiling
 from lmcli.training.plan import TrainingPlan
 from lmcli.training.recipes import Recipe
 
@@ -118,7 +119,11 @@ class TrainingRun(ABC):
     def _with_hardware(self, settings: dict[str, Any]) -> dict[str, Any]:
         config = self.config(settings)
         hardware = self.placement.decide(config.head_size, config.attention_dropout > 0, settings.get("hardware"))
-        return settings | {"hardware": hardware}
+        device, seconds = self.placement.hardware.device, settings["estimated_seconds"]
+        compiling = decide_compiling(
+            self.options.compile, device, config, seconds, getattr(self.options, "freeze", False)
+        )
+        return settings | {"hardware": hardware, "compile": compiling}
 
     def _new_settings(self) -> dict[str, Any]:
         settings = {"task": self.task, "recipe": self.options.recipe, **self.settle()}
@@ -179,6 +184,8 @@ class TrainingRun(ABC):
         """On the leader: write the model, or say how to go on."""
         output, keep = self._output, self.options.keep_checkpoints
         command = resume_command(self.options, output.path, output.manifest.settings)
+        if failure := loop.gradients.compile_failure:
+            output.manifest.settings["compile"] |= {"used": False, "reason": f"compiling failed: {failure}"}
         if not outcome.finished:
             return self._leave(outcome, command)
         # A spare checkpoint is larger than the model, so on a full disk this makes the room.
@@ -189,6 +196,13 @@ class TrainingRun(ABC):
             raise LmcliError(f"{error} {_FROM_EARLIER} {command}") from error
         prune(output.path, keep)
         return line
+
+    def _choose_step(self, loop: TrainingLoop, compiling: dict[str, Any]) -> None:
+        if compiling["used"]:
+            events.note(f"Step: compiled ({compiling['reason']}). The first one waits for the compiler.")
+            loop.compile()
+        elif loop.network.device.type == "cuda":
+            events.note(f"Step: eager ({compiling['reason']}).")
 
     def run(self) -> Iterator[dict[str, Any]]:
         """Yields the one result line."""
@@ -211,6 +225,7 @@ class TrainingRun(ABC):
             saving = Saving(Path(opened["folder"]), options.save_every, interval, keep, self._leave_at)
             loop = TrainingLoop(job, TrainingPlan(**settings["plan"]), saving, ranks)
             loop.gradients.capacity = options.micro_batch_tokens or loop.gradients.capacity
+            self._choose_step(loop, settings["compile"])
             # Until the model is written: a signal after the last step must not lose it.
             with handling_stop_signals(stop := StopRequest(impatient=ranks.count == 1)):
                 outcome = loop.run(stop)

@@ -2,15 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from torch import Tensor
+from torch.nn import functional
 
 from lmcli.data.order import mix
 from lmcli.data.packing import pack
 from lmcli.data.stream import TokenStream
+from lmcli.model.capacity import Size, filled
+from lmcli.model.inputs import Inputs, prepare_inputs, traceable_inputs
 from lmcli.model.network import Network
 from lmcli.tasks.base import Example, Report, Run, Task, joined_targets
+
+
+@dataclass(frozen=True)
+class PreparedBatch:
+    """A micro-batch on its device. A row that has no target or label holds `NO_TARGET`."""
+
+    inputs: Inputs
+    targets: Tensor  # [rows]
+    labels: Tensor | None  # [rows], where sequences have labels: each at its sequence's first row
 
 
 class PretrainingTask(Task, ABC):
@@ -45,3 +59,32 @@ class PretrainingTask(Task, ABC):
 
     def summed_losses(self, network: Network, examples: Sequence[Example]) -> list[Tensor]:
         return [network.lm_loss(network(pack(examples)), joined_targets(network, examples))]
+
+    def prepare(self, network: Network, examples: Sequence[Example], capacity: Size | None = None) -> PreparedBatch:
+        """All the host's work for `prepared_losses`. With a capacity, every tensor's shape follows from it."""
+        from lmcli.kernels.fused_loss import NO_TARGET  # registers an operator, which `predict` must not wait for
+
+        packed, place = pack(examples), (network.config, network.device, network.attention_backend)
+        if capacity is None:
+            inputs = prepare_inputs(packed, *place)
+        else:
+            packed = filled(packed, capacity, network.config.max_length)
+            inputs = traceable_inputs(packed, *place)
+        targets, labels = np.full((2, len(packed.rows)), NO_TARGET)
+        for example, (start, end) in zip(examples, pairwise(packed.row_offsets), strict=False):
+            targets[end - len(example.targets) : end] = example.targets
+            labels[start:end][:1] = example.label
+        has_labels = examples[0].label != NO_TARGET
+        return PreparedBatch(inputs, network.tensor(targets), network.tensor(labels) if has_labels else None)
+
+    @staticmethod
+    def prepared_losses(network: Network, batch: PreparedBatch) -> list[Tensor]:
+        """`summed_losses` from tensors alone. Both heads read every row, so that no shape depends on the batch."""
+        from lmcli.kernels.fused_loss import NO_TARGET, fused_cross_entropy
+
+        hidden = network.transformer(batch.inputs)
+        terms = [fused_cross_entropy(*network.lm_operands(hidden), batch.targets, network.compute_dtype)]
+        if batch.labels is not None:
+            logits = network.nsp_logits(hidden)
+            terms.append(functional.cross_entropy(logits, batch.labels, ignore_index=NO_TARGET, reduction="sum"))
+        return terms

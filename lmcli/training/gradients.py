@@ -1,19 +1,21 @@
 """The gradient of one step, the same however its sequences are split over ranks and micro-batches."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lmcli import events
-from lmcli.data.packing import fill_batches
 from lmcli.errors import LmcliError
+from lmcli.kernels.backends import summary
 from lmcli.model.config import ModelConfig
 from lmcli.model.network import Network
 from lmcli.runtime.device import is_out_of_memory
 from lmcli.runtime.ranks import Ranks
 from lmcli.tasks.base import Example, Objective
+from lmcli.training.passes import EagerPasses, Pass
 
 
 def micro_batch_tokens(config: ModelConfig, device: torch.device) -> int:
@@ -35,17 +37,60 @@ def share_of_rank(examples: Sequence[Example], ranks: Ranks) -> list[Example]:
     return [example for example, owner in zip(ordered, owners, strict=True) if owner == ranks.index]
 
 
+class Prepared(NamedTuple):
+    """A step's passes, which stay valid while their maker and the micro-batch size do."""
+
+    maker: EagerPasses
+    capacity: int
+    passes: list[Pass]
+
+
 class Gradients:
     def __init__(self, network: Network, objective: Objective, ranks: Ranks, capacity: int):
         self.network = network
         self.objective = objective
         self.ranks = ranks
         self.capacity = capacity
-        self._parameters = list(network.parameters())
+        self.passes = EagerPasses(network, objective)
+        self.is_compiled = False
+        self.compile_failure = ""
+        self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         # One flat all-reduce adds in the same order at every step. DDP rebuilds its buckets after the first
         # step, so a resumed run would add in another order than an unbroken one, and differ from it.
         self._sizes = [parameter.numel() for parameter in self._parameters]
         self._flat = torch.zeros(sum(self._sizes) + 1, device=network.device) if ranks.count > 1 else None
+
+    def compile(self, sample: Sequence[Sequence[Example]]) -> None:
+        """Compile the passes from now on, with capacities that suit steps like those of `sample`."""
+        try:
+            from lmcli.training.compiled import CompiledPasses
+
+            shares = [share_of_rank(examples, self.ranks) for examples in sample]
+            self.passes, self.is_compiled = CompiledPasses(self.network, self.objective, shares), True
+        except Exception as error:  # as on a Python that the compiler does not know yet
+            self.stop_compiling(summary(error))
+
+    def stop_compiling(self, failure: str) -> None:
+        events.warn(f"Compiling failed, so the step runs eagerly: {failure}")
+        self.passes, self.is_compiled = EagerPasses(self.network, self.objective), False
+        self.compile_failure = failure
+
+    def share_compile_failure(self) -> None:
+        """On every rank, once one has failed: the step is as slow as its slowest rank, and only the leader speaks."""
+        failures = self.ranks.gather(self.compile_failure.encode())
+        if not self.compile_failure:
+            index = next(index for index, failure in enumerate(failures) if failure)
+            self.stop_compiling(f"on rank {index}, {failures[index].decode()}")
+
+    def prepare(self, examples: Sequence[Example]) -> Prepared | None:
+        """The host's work for `compute`, on any thread. None if memory ran out: `compute` knows what to do then."""
+        maker, capacity = self.passes, self.capacity
+        try:
+            return Prepared(maker, capacity, maker.prepare(share_of_rank(examples, self.ranks), capacity))
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            return None
 
     def _clear(self) -> None:
         if self._flat is None:
@@ -54,13 +99,13 @@ class Gradients:
         for parameter, view in zip(self._parameters, self._flat.zero_()[:-1].split(self._sizes), strict=True):
             parameter.grad = view.view_as(parameter)
 
-    def _accumulate(self, share: list[Example], counts: list[int], scale: Callable[[Tensor], Tensor]) -> Tensor:
+    def _accumulate(self, passes: list[Pass], counts: list[int], scale: Callable[[Tensor], Tensor]) -> Tensor:
         self._clear()
         total = torch.zeros((), device=self.network.device)
         scale(total)  # a loss scaler starts on first use, and a rank with no work needs it too
-        for batch in fill_batches(share, len, self.capacity):
+        for forward in passes:
             with self.network.autocast():
-                terms = self.objective.summed_losses(self.network, batch)
+                terms = forward()
             loss = torch.stack([term / max(1, count) for term, count in zip(terms, counts, strict=True)]).sum()
             scale(loss).backward()
             total += loss.detach()
@@ -86,18 +131,30 @@ class Gradients:
             events.warn("Out of memory on another rank: going on with activation checkpointing.")
         self.capacity, transformer.recompute_activations = capacity, recompute_activations
 
-    def compute(self, examples: Sequence[Example], scale: Callable[[Tensor], Tensor] = lambda loss: loss) -> Tensor:
+    def compute(
+        self,
+        examples: Sequence[Example],
+        scale: Callable[[Tensor], Tensor] = lambda loss: loss,
+        prepared: Prepared | None = None,
+    ) -> Tensor:
         """Leave the step's gradient in every parameter, on every rank, and return its loss."""
         self.network.train()
         counts = self.objective.target_counts(examples)
         share = share_of_rank(examples, self.ranks)
+        is_valid = prepared and (prepared.maker, prepared.capacity) == (self.passes, self.capacity)
+        passes = prepared.passes if prepared and is_valid else None
         while True:
             try:
-                loss = self._accumulate(share, counts, scale)
+                loss = self._accumulate(passes or self.passes.prepare(share, self.capacity), counts, scale)
                 break
-            except (RuntimeError, MemoryError) as error:
+            except Exception as error:
+                passes = None
                 if not is_out_of_memory(error):
-                    raise
+                    if not self.is_compiled:
+                        raise
+                    # Compilers raise all kinds, in either pass. A fault that is not theirs comes again.
+                    self.stop_compiling(summary(error))
+                    continue
             self._make_room(share)  # outside the handler, whose traceback keeps the activations alive
         if self._flat is not None:
             self._flat[-1] = loss

@@ -3,9 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,13 +20,17 @@ from lmcli.runtime.device import forget_shapes
 from lmcli.runtime.ranks import Ranks
 from lmcli.runtime.signals import StopRequest
 from lmcli.tasks.base import Example, Objective
+from lmcli.training.ahead import StepsAhead
 from lmcli.training.checkpoints import LoopState, load_checkpoint, newest_whole_checkpoint, save_checkpoint
 from lmcli.training.gradients import Gradients
 from lmcli.training.log import MetricsLog
 from lmcli.training.optimizers import Optimizers
+from lmcli.training.pace import Pace
+from lmcli.training.peaks import peak_flops, step_flops
 from lmcli.training.plan import TrainingPlan
 
 _BEST = "best:"  # names the kept weights among a checkpoint's tensors
+_SAMPLED_STEPS = 16  # from which a compiled step takes its capacities
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,13 @@ class Outcome:
     saved: Path | LmcliError | None = None
 
 
+class _Agreement(NamedTuple):
+    signal_number: int
+    leave: bool
+    save: bool
+    compiled: bool  # some rank spent this step compiling
+
+
 class TrainingLoop:
     def __init__(self, job: Job, plan: TrainingPlan, saving: Saving, ranks: Ranks):
         self.job, self.plan, self.saving, self.ranks = job, plan, saving, ranks
@@ -72,7 +84,17 @@ class TrainingLoop:
         self.log = MetricsLog(saving.folder, self.state.log_bytes)
         self._losses: list[Tensor] = []  # since the last logged line; left on the device, so no step waits
         self._figures: dict[str, float] = {}
-        self._saved_at = time.monotonic()
+        self._saved_at = self._started = time.monotonic()
+        self._ahead = StepsAhead(job.examples_at, self.gradients, plan.steps)
+        peak = peak_flops(self.network.device, self.network.compute_dtype)
+        self._pace = Pace(peak and peak * ranks.count)
+        self._ranks_compile = False
+
+    def compile(self) -> None:
+        steps = self.plan.steps or _SAMPLED_STEPS
+        sampled = sorted({steps * index // _SAMPLED_STEPS for index in range(_SAMPLED_STEPS)})
+        self.gradients.compile([self.job.examples_at(step) for step in sampled])
+        self._ranks_compile = True
 
     def _restore(self, checkpoint: Path) -> None:
         self.state, tensors = load_checkpoint(checkpoint)
@@ -115,17 +137,18 @@ class TrainingLoop:
         self._saved_at = time.monotonic()
         return saved
 
-    def _step(self) -> float:
+    def step(self) -> tuple[float, Sequence[Example]]:
+        """Queue one step on the device, without waiting for it. Returns its learning rate and examples."""
         state = self.state
         torch.manual_seed(mix(self.plan.seed, state.step, self.ranks.index))  # for dropout
-        examples = self.job.examples_at(state.step)
+        examples, prepared = self._ahead.take(state.step)
         lr = self.plan.learning_rate(state.step, state.seconds)
-        self._losses.append(self.gradients.compute(examples, self.optimizers.scaler.scale))
+        self._losses.append(self.gradients.compute(examples, self.optimizers.scaler.scale, prepared))
         self.optimizers.step(lr)
         forget_shapes(self.network.device, state.step)
         state.step += 1
         state.tokens += sum(map(len, examples))
-        return lr
+        return lr, examples
 
     def _mean_loss(self) -> float:
         losses, self._losses = torch.stack(self._losses).tolist(), []
@@ -159,8 +182,7 @@ class TrainingLoop:
 
     def _record(self, lr: float, progress: float, evaluate: bool) -> None:
         state = self.state
-        self._figures["loss"] = loss = self._mean_loss()
-        entry: dict[str, Any] = {"step": state.step, "loss": loss, "lr": lr, "tokens": state.tokens}
+        entry: dict[str, Any] = {"step": state.step, "loss": self._figures["loss"], "lr": lr, "tokens": state.tokens}
         entry["seconds"] = round(state.seconds, 3)
         if evaluate and (metrics := self._evaluate(at_end=progress >= 1)):
             entry["dev"] = metrics
@@ -169,33 +191,56 @@ class TrainingLoop:
 
     def _show(self, progress: float) -> None:
         state, plan = self.state, self.plan
-        figures = self._figures | {"tokens/s": state.tokens / max(state.seconds, 1e-9)}
-        figures["seconds_left"] = max(0.0, state.seconds * (1 / max(progress, 1e-9) - 1))
+        figures = self._figures | self._pace.figures(plan.steps and plan.steps - state.step)
         if plan.steps:
             events.emit(events.Progress("Training", state.step, plan.steps, "steps", figures, progress >= 1))
         else:
+            figures["seconds_left"] = max(0.0, (plan.seconds or 0) - state.seconds)
             events.emit(events.Progress("Training", state.seconds, plan.seconds, "seconds", figures, progress >= 1))
 
-    def _agree(self, started: float, stop: StopRequest) -> tuple[int, bool, bool]:
-        """Clocks, signals and memory differ between ranks, so they settle on one view: (signal, leave, save)."""
-        now, saving = time.monotonic(), self.saving
-        own = [now - started, stop.signal_number, now >= saving.leave_at, now - self._saved_at >= saving.every_seconds]
-        own += [-self.gradients.capacity, self.network.transformer.recompute_activations]
-        self.state.seconds, number, leave, save, capacity, recompute = self.ranks.maximum(list(map(float, own)))
-        self.gradients.adopt(int(-capacity), bool(recompute))
+    def _agree(self, stop: StopRequest, compile_seconds: float) -> _Agreement:
+        """Clocks, signals, memory and compilers differ between ranks, so they settle on one view."""
+        now, saving, gradients = time.monotonic(), self.saving, self.gradients
+        own = [now - self._started, compile_seconds, stop.signal_number, now >= saving.leave_at]
+        own += [now - self._saved_at >= saving.every_seconds, -gradients.capacity]
+        own += [self.network.transformer.recompute_activations, bool(gradients.compile_failure)]
+        agreed = self.ranks.maximum(list(map(float, own)))
+        seconds, compile_seconds, number, leave, save, capacity, recompute, failed = agreed
+        # The clock stops for compiling, which would otherwise use up the warm-up of a run with --time.
+        self._started += compile_seconds
+        self.state.seconds = max(self.state.seconds, seconds - compile_seconds)
+        gradients.adopt(int(-capacity), bool(recompute))
+        if failed and self._ranks_compile:
+            self._ranks_compile = False
+            gradients.share_compile_failure()
         by_count = saving.every_steps is not None and self.state.step % saving.every_steps == 0
-        return int(number), bool(leave or number), bool(save) or by_count
+        return _Agreement(int(number), bool(leave or number), bool(save) or by_count, compile_seconds > 0)
 
     def run(self, stop: StopRequest) -> Outcome:
-        state, plan = self.state, self.plan
-        started = time.monotonic() - state.seconds
-        progress = 0.0
+        with closing(self._ahead):
+            return self._run(stop)
+
+    def _run(self, stop: StopRequest) -> Outcome:
+        state, plan, pace = self.state, self.plan, self._pace
+        self._started = time.monotonic() - state.seconds
+        progress, first_step = 0.0, state.step + 1
         while progress < 1:
-            lr = self._step()
-            signal_number, leave, save = self._agree(started, stop)
+            began, passes = time.monotonic(), self.gradients.passes
+            graphs = passes.graph_count
+            lr, examples = self.step()
+            signal_number, leave, save, compiled = self._agree(
+                stop, (time.monotonic() - began) * (passes.graph_count > graphs)
+            )
             progress = plan.progress(state.step, state.seconds)
             evaluate = self._evaluation_is_due(progress) or progress >= 1
-            if evaluate or leave or save or state.step % plan.log_every == 0:
+            logged = evaluate or leave or save or state.step % plan.log_every == 0
+            if logged:
+                self._figures["loss"] = self._mean_loss()
+            ended = time.monotonic()
+            if state.step > first_step and not compiled:  # a first step also warms up allocators and kernels
+                flops = step_flops(self.network.config, examples) if pace.peak_flops else 0.0
+                pace.add_step(ended - began, sum(map(len, examples)), flops)
+            if logged:
                 self._record(lr, progress, evaluate)
             self._show(progress)
             if progress < 1 and (leave or save):
@@ -205,6 +250,7 @@ class TrainingLoop:
                     return Outcome(state, False, signal_number, saved)
                 if isinstance(saved, LmcliError):
                     events.warn(f"No checkpoint at step {state.step:,}, but training goes on: {saved}")
+            pace.add_pause(time.monotonic() - ended)
         if state.kept_step != state.step:
             self.network.load_state_dict(self.best_weights)
         return Outcome(state, True)
