@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from lmcli.kernels import loss
+from lmcli.kernels import cpu_loss, linear, loss
 from lmcli.kernels.dropout import dropout, keep_mask
 
 
@@ -10,6 +10,12 @@ from lmcli.kernels.dropout import dropout, keep_mask
 def small_chunks(monkeypatch):
     monkeypatch.setattr(loss, "_MIN_CHUNK_ROWS", 8)
     monkeypatch.setitem(loss._CHUNK_LOGITS, "cpu", 1)
+    monkeypatch.setattr(cpu_loss, "_MOST_ROWS", 8)
+    monkeypatch.setattr(cpu_loss, "_TILE_COLUMNS", 4)
+
+
+# fp32 goes in tiles, and any other type in whole rows, as on a GPU.
+both_paths = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["tiles", "rows"])
 
 
 def operands(rows, dtype=torch.float64):
@@ -20,8 +26,9 @@ def operands(rows, dtype=torch.float64):
 
 @pytest.mark.parametrize("rows", [0, 1, 8, 21])
 @pytest.mark.parametrize("with_bias", [True, False])
-def test_chunked_loss_and_gradients_equal_the_plain_ones(rows, with_bias):
-    hidden, weight, bias, targets = operands(rows)
+@both_paths
+def test_chunked_loss_and_gradients_equal_the_plain_ones(rows, with_bias, dtype):
+    hidden, weight, bias, targets = operands(rows, dtype)
     leaves = (hidden, weight, bias) if with_bias else (hidden, weight)
     ours = 0.3 * loss.summed_cross_entropy(hidden, weight, bias if with_bias else None, targets)
     plain = 0.3 * functional.cross_entropy(functional.linear(*leaves), targets, reduction="sum")
@@ -40,8 +47,37 @@ def test_under_autocast_the_loss_and_gradients_stay_fp32():
     torch.testing.assert_close(*gradients, rtol=0.05, atol=0.1)
 
 
-def test_scores_are_log_probabilities_and_whether_the_target_wins():
-    hidden, weight, bias, targets = operands(40)
+@pytest.mark.parametrize("offset", [-300.0, 300.0])
+def test_logits_far_from_zero_and_from_each_other_stay_exact(offset):
+    hidden, weight, bias, targets = operands(21, torch.float32)
+    bias = bias + offset + torch.linspace(-150, 150, 11)
+    ours = loss.summed_cross_entropy(hidden, weight, bias, targets)
+    plain = functional.cross_entropy(functional.linear(hidden, weight, bias), targets, reduction="sum")
+    torch.testing.assert_close(ours, plain)
+    gradients = [torch.autograd.grad(value, (hidden, weight)) for value in (ours, plain)]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("with_bias", [True, False])
+@pytest.mark.parametrize("rows", [0, 1, 37])
+def test_products_through_onednn_equal_the_plain_ones(monkeypatch, rows, with_bias):
+    monkeypatch.setattr(linear, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(linear, "_LEAST_WEIGHTS", 1)
+    wide, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((rows, 40), (30, 20), (30,)))
+    given = (wide[:, 3:23], weight[5:], bias[5:] if with_bias else None)  # views, as attention passes them
+    ours, plain = linear.linear(*given), functional.linear(*given)
+    assert ("OneDnn" in ours.grad_fn.name()) == (rows > 0)
+    torch.testing.assert_close(ours, plain)
+    leaves, grad = (wide, weight, bias)[: 2 + with_bias], torch.randn_like(plain)
+    torch.testing.assert_close(torch.autograd.grad(ours, leaves, grad), torch.autograd.grad(plain, leaves, grad))
+    with torch.inference_mode():
+        torch.testing.assert_close(linear.linear(*given), plain)
+
+
+@both_paths
+def test_scores_are_log_probabilities_and_whether_the_target_wins(dtype):
+    hidden, weight, bias, targets = operands(40, dtype)
     logits = functional.linear(hidden, weight, bias).detach()
     targets[::2] = logits.argmax(1)[::2]
     log_probs, is_best = loss.score_targets(hidden, weight, bias, targets)
