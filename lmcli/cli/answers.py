@@ -23,7 +23,7 @@ def _ranking(scored: Sequence[tuple[str, float]], chosen: Sequence[int] = (0,)) 
     return [
         Text.assemble(
             f"  {percent(score):>6} ",
-            bar(score, 10, ACCENT if place in chosen else "dim"),
+            bar(score, 10, ACCENT if place in chosen else ""),
             " ",
             plain(name, _BEST if place in chosen else ""),
         )

@@ -90,7 +90,7 @@ class Display:
             from rich.live import Live
 
             self._live = Live(console=self._console, transient=True, redirect_stdout=False, get_renderable=self._draw)
-            self._live.start()
+            self._live.start(refresh=True)
 
     def _loss_line(self) -> Any:
         from lmcli.cli.terminal import plain, sparkline
@@ -106,14 +106,13 @@ class Display:
         """Called by Rich's thread a few times a second, so that an event costs a step next to nothing."""
         from rich.console import Group
 
-        from lmcli.cli.terminal import ACCENT, plain
+        from lmcli.cli.terminal import bar, plain
 
         progress = self._shown
         line, detail = plain(f"{progress.activity} "), describe(progress, without="loss")
         width = min(_LONGEST_BAR, self._console.width - len(line) - len(detail) - 2)
         if progress.total and width >= _SHORTEST_BAR:
-            done = round(width * min(1.0, progress.done / progress.total))
-            line.append("━" * done, ACCENT).append("─" * (width - done) + " ", "dim")
+            line += bar(progress.done / progress.total, width) + " "
         return Group(*([self._loss_line()] if "loss" in progress.figures else []), line + plain(detail))
 
     def end_progress(self) -> None:

@@ -107,7 +107,7 @@ _PANELS: dict[str, dict[str, tuple[str | None, str]]] = {
         "compile": (None, "torch.compile the step. auto does on a GPU, if the run is long enough to repay it."),
     },
     "Input": {
-        "input_format": ("FORMAT", "Such as text, jsonl, csv, tsv or conll. Default: detected."),
+        "input_format": ("FORMAT", "Such as text, jsonl, csv, tsv, excel, parquet or conll. Default: detected."),
         "encoding": ("NAME", "Default: detected."),
         "documents": ("RULE", "line, blank, file, or a regex for a document's first line. Default: detected."),
         "text_column": ("COLUMN", "By name or number. Repeat it to join columns."),

@@ -8,6 +8,7 @@ from typing import Any
 from rich.text import Text
 
 from lmcli.cli.terminal import bar, facts, has_colour, plain, spaced, sparkline, table
+from lmcli.data.readers.source import counted
 from lmcli.reporting.wording import clock, compact, percent, shortened, spelled
 
 Result = dict[str, Any]
@@ -67,7 +68,7 @@ def _balance(result: Result) -> Iterator[Any]:
         for label, count in overall.most_common(_MOST_LABELS)
     )
     noun = {"ner": "entities", "tag": "tag", "qa": "questions", "choice": "right option"}.get(result["task"], "label")
-    yield table([noun, *counts, ""], rows)
+    yield table([noun, *counts, ""], rows, left=(0, len(counts) + 1))
     if len(overall) > _MOST_LABELS:
         yield plain(f"and {len(overall) - _MOST_LABELS:,} rarer ones, which --json lists", "dim")
 
@@ -124,7 +125,7 @@ def _tokenizer(result: Result) -> list[Any]:
         "unknown tokens": percent(result["unknown_rate"]) if "unknown_rate" in result else None,
         "first merges": "  ".join(visible(pair, "+") for pair in result.get("merges", ())),
         "first pieces": visible(result.get("first_pieces", []), "  "),
-        "longest tokens": visible([shortened(token, 24) for token in result["longest_tokens"]], "  "),
+        "longest tokens": "  ".join(shortened(visible([token], ""), 24) for token in result["longest_tokens"]),
     }
     return [_title(result, f"a {result['algorithm']} tokenizer"), facts(about)]
 
@@ -135,7 +136,7 @@ def _shape(result: Result) -> str:
         return shape and f"{result['family']}, {shape['layers']} x {shape['width']}"
     return (
         f"{result['family']} {'decoder' if shape['causal'] else 'encoder'}, {shape['layers']} x {shape['width']}, "
-        f"{shape['attention_heads']} heads, {shape['vocab_size']:,} tokens, {shape['max_length']:,} positions"
+        f"{counted(shape['attention_heads'], 'head')}, {shape['max_length']:,} positions"
     )
 
 
@@ -144,10 +145,10 @@ def _training(result: Result) -> dict[str, Any]:
     planned, hardware = training["planned_steps"], training["hardware"] or {}
     done = f"{training['steps']:,}{f' of {planned:,}' if planned not in (None, training['steps']) else ''} steps"
     done += f", {compact(training['tokens'])} tokens, {clock(training['seconds'])}" if training["tokens"] else ""
-    settings = {name: training[name] for name in ("recipe", "batch", "max_length", "optimizer", "seed")}
+    settings = {name: training[name] for name in ("recipe", "batch", "optimizer")}
     return {
         "trained": done + (f" on {hardware['device']} in {hardware['precision']}" if hardware else ""),
-        "settings": settings | {"lr": training["lr"] and f"{training['lr']:.3g}"},
+        "settings": settings | {"lr": training["lr"] and f"{training['lr']:.3g}", "seed": str(training["seed"])},
         "loss": curve and Text.assemble(f"{curve[0]:.4g} ", sparkline(curve), f" {curve[-1]:.4g}"),
         "checkpoints": "\n".join(result["checkpoints"]),
         "command": result["command"],
@@ -169,6 +170,7 @@ def _model(result: Result) -> list[Any]:
     about = {
         "shape": _shape(result),
         "parameters": result.get("parameters"),
+        "vocabulary": result.get("shape", {}).get("vocab_size"),
         "loads as": result.get("architectures"),
         "labels": labels[:_MOST_LABELS] + ["…"] * (len(labels) > _MOST_LABELS),
     }

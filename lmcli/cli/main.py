@@ -1,16 +1,13 @@
 """The `lmcli` command. Nothing heavy is imported until a stage runs."""
 
-import functools
 import gc
-from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import typer
 
 import lmcli
 from lmcli import events
-from lmcli.cli.flags import add_flags
-from lmcli.cli.help import GroupedHelp
+from lmcli.cli.app import app, command
 from lmcli.errors import InputError, LmcliError
 from lmcli.stages.options import (
     EvalOptions,
@@ -23,45 +20,12 @@ from lmcli.stages.options import (
 )
 from lmcli.stages.viewing_options import InspectOptions, ReportOptions
 
-# Plain help: Rich's takes longer to import and lay out than all the rest.
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
 _CORPUS = "Text or JSONL files, folders of them, token shards, hf:NAME[:CONFIG], or - for stdin."
 _DATA = "A table, JSON, JSONL or CoNLL file, a folder of train, dev and test files, or hf:NAME[:CONFIG]."
 _INSPECTED = (
     "Labelled data, a corpus, token shards, a tokenizer, a model or its Hugging Face name, or a folder of runs."
 )
 _INPUT = "Lines of text, or any file that finetune reads. Default: stdin."
-
-
-def command(name: str, *examples: str, options: type | None = None) -> Callable[[Callable[..., Any]], None]:
-    """Register a function that returns one result, or yields a stream of them."""
-
-    def register(function: Callable[..., Any]) -> None:
-        @functools.wraps(function)
-        def run(*, quiet: bool, debug: bool, **given: Any) -> None:
-            from lmcli.cli.session import run_command
-
-            raise typer.Exit(run_command(function, given, quiet=quiet, debug=debug))
-
-        add_flags(run, options)
-        epilog = "\b\nExample:" + "".join(f"\n  lmcli {name} {example}".rstrip() for example in examples)
-        app.command(name, cls=GroupedHelp, epilog=epilog)(run)
-
-    return register
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"lmcli {lmcli.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """From a text file to a working BERT or GPT. To try it: `lmcli sample`, and follow what it says."""
 
 
 @command("sample", "demo")
@@ -90,6 +54,7 @@ def _tokenize_train(
     input_format: str | None = None,
     encoding: str | None = None,
     text_column: list[str] | None = None,
+    sheet: str | None = None,
     documents: str | None = None,
 ) -> Any:
     """Learn a tokenizer from a corpus."""
@@ -109,6 +74,7 @@ def _tokenize(
     input_format: str | None = None,
     encoding: str | None = None,
     text_column: list[str] | None = None,
+    sheet: str | None = None,
     documents: str | None = None,
 ) -> Any:
     """Print tokens and their ids, or write token shards.
@@ -117,7 +83,7 @@ def _tokenize(
     """
     from lmcli.cli.results import Stream
 
-    reading = {"tokenizer": tokenizer, "input_format": input_format, "encoding": encoding}
+    reading = {"tokenizer": tokenizer, "input_format": input_format, "encoding": encoding, "sheet": sheet}
     reading_all: dict[str, Any] = reading | {"text_column": text_column or ()}
     sources = inputs or ["-"]
     if output_format == "safetensors" or (output_format is None and out and not out.endswith(".jsonl")):

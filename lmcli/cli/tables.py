@@ -41,7 +41,7 @@ def _curve(curve: list[Result]) -> Any:
         + [point["metrics"].get(name) for name in others]
         for point in curve
     )
-    return table(["shots", main, "", "95% interval", *others], rows, left=())
+    return table(["shots", main, "", "95% interval", *others], rows, left=(2,))
 
 
 def _per_label(per_label: dict[str, Result]) -> Any:
@@ -50,7 +50,7 @@ def _per_label(per_label: dict[str, Result]) -> Any:
         [label, *(scores.get(name) for name in columns), bar(scores.get("f1") or 0)]
         for label, scores in per_label.items()
     )
-    return table(["label", *columns, "f1, 0 to 1"], rows, left=(0, len(columns) + 1))
+    return table(["label", *columns, ""], rows, left=(0, len(columns) + 1))
 
 
 def _confusion(confusion: Result) -> Any:
@@ -76,16 +76,17 @@ def score_tables(result: Result) -> list[Any]:
     title = f"{result['task']} on {result['split']}, {result['examples']:,} examples"
     curve, kinds = result.get("curve"), result.get("mistake_counts", {})
     mistakes = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in kinds.items())
+    protocol = "; ".join(f"{name} {spelled(value)}" for name, value in result.get("protocol", {}).items())
     return spaced(
         [
             plain(title, "bold"),
             _curve(curve) if curve else None,
-            plain(f"With {curve[-1]['shots']} shots", "bold") if curve else None,
+            plain(f"With --shots {curve[-1]['shots']}", "bold") if curve else None,
             _metrics(result),
             _per_label(result["per_label"]) if result.get("per_label") else None,
             _confusion(result["confusion"]) if result.get("confusion") else None,
             Text.assemble((f"{OUTSIDE_MEANING}\n", "dim"), f"Mistakes: {mistakes}.") if mistakes else None,
-            plain(f"Protocol: {spelled(result['protocol'])}", "dim") if result.get("protocol") else None,
+            plain(f"Protocol: {protocol}", "dim") if protocol else None,
         ]
     )
 

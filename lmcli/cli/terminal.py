@@ -17,7 +17,6 @@ from lmcli.reporting.wording import printable, spelled
 ACCENT = "cyan"
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
 _LEVELS = "▁▂▃▄▅▆▇█"
-_EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def has_colour() -> bool:
@@ -34,7 +33,7 @@ def console(stderr: bool = False) -> Console:
 
 def plain(value: Any, style: str = "") -> Text:
     """As Text, a label such as [red] is no markup."""
-    return value if isinstance(value, Text) else Text(printable(spelled(value)), style)
+    return value if isinstance(value, Text) else Text.assemble((printable(spelled(value)), style))
 
 
 def colour(index: int) -> str:
@@ -61,8 +60,8 @@ def facts(entries: dict[str, Any]) -> Table:
 
 
 def bar(share: float, width: int = 16, style: str = ACCENT) -> Text:
-    whole, eighths = divmod(round(max(0.0, min(1.0, share)) * width * 8), 8)
-    return Text(("█" * whole + _EIGHTHS[eighths]).rstrip().ljust(width), style)
+    whole, half = divmod(round(max(0.0, min(1.0, share)) * width * 2), 2)
+    return Text.assemble(("━" * whole + "╸" * half, style), ("·" * (width - whole - half), "dim"))
 
 
 def sparkline(values: Sequence[float]) -> Text:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,9 @@ def _labels(record: Record, shape: Shape) -> Iterable[str]:
 
 
 def _place(record: Record) -> str:
-    return f"{record.source}, line {record.line}"
+    """With the start of its text, since all records of a JSON file may be on one line."""
+    text = shortened(record.question or _text(record), 40)
+    return f"{Path(record.source).name}, line {record.line}" + (f", '{text}'" if text else "")
 
 
 def _named(labels: Sequence[str]) -> str:
@@ -127,7 +130,7 @@ class _SplitFacts:
             source, line, tag = faults[0]
             self._find(
                 f"has {counted(len(faults), 'ill-formed tag')} for {self.split.scheme}, read as conlleval reads them "
-                f"(first: {tag}, in the sentence at {source}, line {line})."
+                f"(first: {tag}, in the sentence at {Path(source).name}, line {line})."
             )
 
     def find_repeats(self, earlier: Sequence["_SplitFacts"]) -> None:
@@ -136,21 +139,20 @@ class _SplitFacts:
         duplicates = len(self.records) - len(self.copies)
         self.facts |= {"duplicates": duplicates, "conflicting_labels": len(conflicts), "overlap": {}}
         if repeated:
-            first, second = repeated[0][:2]
-            self._find(f"has {counted(duplicates, 'duplicate')} (first: {_place(second)} repeats line {first.line}).")
+            self._find(f"has {counted(duplicates, 'duplicate')} (first: {_place(repeated[0][1])}).")
         if conflicts:
             first = conflicts[0][0]
             other = next(one for one in conflicts[0] if _answer_key(one, self.shape) != _answer_key(first, self.shape))
-            where = f"first: {_place(first)} and line {other.line}"
+            where = f"first: {_place(other)}, against line {first.line}"
             self._find(f"has {counted(len(conflicts), 'text')} with conflicting labels ({where}).")
         for split in earlier:
             shared = [record for key, records in self.copies.items() if key in split.copies for record in records]
             self.facts["overlap"][split.split.name] = len(shared)
             if shared:
                 share = percent(len(shared) / len(self.records))
+                other = "train, which flatters its scores" if split.split.name == "train" else split.split.name
                 self._find(
-                    f"shares {counted(len(shared), 'example')} ({share}) with {split.split.name}, which flatters its "
-                    f"scores (first: {_place(shared[0])})."
+                    f"shares {counted(len(shared), 'example')} ({share}) with {other} (first: {_place(shared[0])})."
                 )
 
     def measure(self, ruler: Ruler | None) -> None:

@@ -15,7 +15,7 @@ from lmcli.reporting.runs import Run
 from lmcli.store.atomic import read_json
 from lmcli.store.model_files import CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE, read_shard_names
 
-_CURVE_POINTS = 50
+_CURVE_POINTS = 40
 _SHAPE = ("layers", "width", "attention_heads", "key_value_heads", "mlp_width", "vocab_size", "max_length", "causal")
 
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from typing import Any
 from lmcli import events
 from lmcli.data.corpus import Corpus, CorpusOptions
 from lmcli.data.readers import NoLabelsError
+from lmcli.data.readers.folders import split_of
 from lmcli.data.records import Shape
-from lmcli.data.survey import survey
+from lmcli.data.survey import Survey, data_shape, survey
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.data.tokenizer_files import TOKENIZER_FILE
 from lmcli.errors import InputError
@@ -28,7 +30,7 @@ from lmcli.stages.options import as_tuple
 from lmcli.stages.viewing_options import InspectOptions
 from lmcli.store.atomic import read_json
 from lmcli.store.hub import locate
-from lmcli.store.manifest import Manifest, read_manifest
+from lmcli.store.manifest import MANIFEST_FILE, Manifest, read_manifest
 from lmcli.store.model_files import CONFIG_FILE, WEIGHTS_FILE
 
 Result = dict[str, Any]
@@ -41,6 +43,7 @@ _SHAPE_OF_TASK: dict[str | None, Shape] = {
 }
 _LABEL_OPTIONS = ("pair_column", "label_column", "choice_column", "multi_label")
 _DATA_OPTIONS = tuple(field.name for field in fields(InspectOptions) if field.name != "text")
+_FOLDER_PARTS = (TOKENIZER_FILE, WEIGHTS_FILE, CONFIG_FILE, MANIFEST_FILE)
 _SAMPLE_TEXT = "Tokenizers split unfamiliar words, such as Ljubljana, into 2 or 3 pieces."
 
 
@@ -53,6 +56,8 @@ def inspect(path: str | Path, **options: Any) -> Result:
         kind, facts = _piped(name, given)
     elif os.path.isdir(name):  # noqa: PTH112
         kind, facts = _folder(Path(name), given)
+    elif Path(name).name in _FOLDER_PARTS and Path(name).is_file():
+        raise InputError("is one part of a tokenizer or a model. Name the folder that holds it.", name)
     elif os.path.exists(name) or name.startswith("hf:"):  # noqa: PTH110
         kind, facts = _texts(name, given)
     elif re.search(r"\.[a-z]{2,8}\d?$", name) or set(given.given()) - {"text"}:
@@ -87,9 +92,10 @@ def _folder(folder: Path, options: InspectOptions) -> tuple[str, Result]:
         manifest.kind if manifest else "model" if _is_model(folder) else "tokenizer" if _is_tokenizer(folder) else None
     )
     if kind is None:
-        if not (stages := stages_in(folder)):
+        # A model may have been written beside its data.
+        has_data = options.given() or any(split_of(path.name) for path in folder.iterdir() if path.is_file())
+        if has_data or not (stages := stages_in(folder)):
             return _texts(str(folder), options)
-        options.allow_only((), "a folder of runs", folder)
         return "workspace", {"stages": [_stage(*stage) for stage in stages]}
     options.allow_only(("text",), f"a {kind} folder", folder)
     if kind in RUN_KINDS:
@@ -121,10 +127,7 @@ def _piped(name: str, options: InspectOptions) -> tuple[str, Result]:
         raise InputError("nothing is piped in. Pipe a file in, or name it.", "stdin")
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "stdin" if name == "-" else Path(name).name)
-        with (
-            copy.open("wb") as file,
-            open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as pipe,
-        ):
+        with copy.open("wb") as file, nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as pipe:
             shutil.copyfileobj(pipe, file)
         return _texts(str(copy), options)
 
@@ -146,23 +149,44 @@ def _ruler(options: InspectOptions) -> Ruler | None:
     return Ruler(tokenizer.with_template("decoder") if config.causal else tokenizer, options.max_length or limit)
 
 
+def _labelled(name: str, options: InspectOptions) -> Survey | None:
+    """None for a corpus. Prose can pass for a broken table, but a broken table is never taken for prose."""
+    try:
+        is_plain = data_shape(name, options.reading) is None
+    except InputError:  # `survey` tells a fault from a folder of texts
+        is_plain = False
+    heard: list[events.Event] = []
+    try:
+        with events.listening(heard.append) if is_plain else nullcontext():
+            surveyed = survey(name, options.reading)
+    except InputError as error:
+        if is_plain:
+            return None
+        if not isinstance(error, NoLabelsError):
+            raise
+        events.note(f"Reading it as a corpus, since as labelled data: {error}")
+        return None
+    if is_plain and any(len(split.malformed) >= len(split.records) for split in surveyed.splits):
+        return None
+    for event in heard:
+        events.emit(event)
+    return surveyed
+
+
 def _texts(name: str, options: InspectOptions) -> tuple[str, Result]:
     """Labelled data, or failing that a corpus."""
     options.allow_only(_DATA_OPTIONS, "data", name)
+    wants_labels = options.task in _SHAPE_OF_TASK or bool(set(options.given()) & set(_LABEL_OPTIONS))
+    wants_corpus = options.task in PRETRAINING_TASKS or options.documents is not None
+    if wants_labels and wants_corpus:
+        raise InputError("some of these flags are for a corpus, and others for labelled data. Drop one kind.")
     ruler = _ruler(options)
     measured = {"max_length": ruler.limit} if ruler and ruler.limit else {}
-    wants_labels = options.task in _SHAPE_OF_TASK or bool(set(options.given()) & set(_LABEL_OPTIONS))
-    if options.task in PRETRAINING_TASKS or options.documents is not None:
-        if wants_labels:
-            raise InputError("some of these flags are for a corpus, and others for labelled data. Drop one kind.")
-    else:
-        try:
-            surveyed = survey(name, options.reading, _SHAPE_OF_TASK.get(options.task))
-            return "data", measured | data_facts(surveyed, ruler)
-        except NoLabelsError:
-            if wants_labels:
-                raise
-            events.note("No labels were found, so this is read as a corpus. --task and --label-column name them.")
-    reading = CorpusOptions(options.input_format, options.encoding, as_tuple(options.text_column), options.documents)
+    if wants_labels:
+        return "data", measured | data_facts(survey(name, options.reading, _SHAPE_OF_TASK.get(options.task)), ruler)
+    if not wants_corpus and (surveyed := _labelled(name, options)):
+        return "data", measured | data_facts(surveyed, ruler)
+    columns = as_tuple(options.text_column)
+    reading = CorpusOptions(options.input_format, options.encoding, columns, options.documents, options.sheet)
     with tempfile.TemporaryDirectory() as cache:
         return "corpus", measured | corpus_facts(Corpus.open([name], reading, Path(cache)), ruler)

@@ -15,7 +15,18 @@ from typer.testing import CliRunner
 from lmcli.cli.main import app
 
 LMCLI = [sys.executable, "-m", "lmcli"]
-COMMANDS = ["sample", "tokenize-train", "tokenize", "pretrain", "finetune", "eval", "predict", "doctor"]
+COMMANDS = [
+    "sample",
+    "tokenize-train",
+    "tokenize",
+    "pretrain",
+    "finetune",
+    "eval",
+    "predict",
+    "inspect",
+    "report",
+    "doctor",
+]
 
 
 def invoke(*arguments, stdin=None):
@@ -31,7 +42,7 @@ def test_help_imports_nothing_heavy():
     report = subprocess.run([sys.executable, "-X", "importtime", *LMCLI[1:], "--help"], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in report.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"torch", "numpy", "tokenizers"}
+    assert not imported & {"torch", "numpy", "tokenizers", "rich"}
     assert all(name in report.stdout for name in COMMANDS)
 
 
