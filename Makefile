@@ -44,12 +44,14 @@ demo: install
 	cd demo && lmcli eval
 	cd demo && lmcli predict --text 'Last week Nora Quist flew to Lisbon.'
 
+# About an hour. Some of it: make bench ONLY='mlm-step predict'
 bench: install
-	$(BIN)/python -m tests.benchmarks.mlm_step
+	$(BIN)/python -m pip install --quiet -e '.[bench]'
+	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 faults: install
 	$(BIN)/python -m tests.faults --kills 30
 
 # Installs nothing: it runs this checkout with the Python that has the machine's own torch.
 gpu-check:
-	$(PYTHON) -m tests.gpu_check
+	$(PYTHON) -m tests.gpu_check $(PARTS)
