@@ -1,16 +1,14 @@
 """A corpus: files, folders or stdin, read as documents as often as a stage needs."""
 
-import os
-import shutil
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 from lmcli import events
+from lmcli.data.corpus_sources import kept_path, source_files
 from lmcli.data.documents import (
     RULE_MEANINGS,
     Piece,
@@ -21,15 +19,12 @@ from lmcli.data.documents import (
     text_pieces,
 )
 from lmcli.data.readers import stream_records
-from lmcli.data.readers.folders import DESCRIPTIONS
 from lmcli.data.readers.formats import NOT_LINES, choose_format, container_format
-from lmcli.data.readers.hub_data import HubName, is_hub_name
 from lmcli.data.readers.source import SAMPLE_SIZE, Source
 from lmcli.data.records import ReadOptions
 from lmcli.data.textfile import STDIN, logical_suffix, read_lines
 from lmcli.errors import InputError
-from lmcli.store.atomic import PARTIAL_SUFFIX, sync
-from lmcli.store.manifest import MANIFEST_FILE, file_hash
+from lmcli.store.manifest import file_hash
 
 _RECORD_RULE = "record"
 _TEXT_SUFFIXES = (".txt", ".text", ".md", ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xlsx", ".parquet", ".arrow")
@@ -41,7 +36,6 @@ _LONGEST_SAMPLED_LINE = 10_000
 # Among this many files, one that is not huge is taken to be a document: an article, a chapter, a book.
 _MANY_FILES = 20
 _LARGEST_DOCUMENT_FILE = 1 << 20
-_PIPED_FOLDER = "piped"
 
 
 @dataclass(frozen=True)
@@ -77,8 +71,8 @@ class Corpus:
             raise InputError("no corpus was given. Name text or JSONL files, folders, or - for stdin.")
         if options.documents is not None:
             check_rule(options.documents)
-        paths = [_kept_path(source, cache) for source in sources]
-        listed = [_members(path, cache) for path in paths]
+        paths = [kept_path(source, cache) for source in sources]
+        listed = [source_files(path, cache) for path in paths]
         is_among_many = sum(map(len, listed)) >= _MANY_FILES
         files: list[CorpusFile] = []
         for source, path, members in zip(sources, paths, listed, strict=True):
@@ -168,66 +162,6 @@ def _record_pieces(file: CorpusFile, options: CorpusOptions) -> Iterator[Piece]:
         raise InputError("has no record with text. Name the field that holds it with --text-column.", file.path)
     if blank_count:
         events.warn(f"{file.path}: skipped {blank_count:,} of {record_count:,} records, which have no text.")
-
-
-def _kept_path(source: str | Path, cache: Path) -> Path:
-    if is_hub_name(source):
-        return Path(source)
-    if str(source) == STDIN:
-        if sys.stdin is None or sys.stdin.isatty():
-            raise InputError("nothing is piped in. Pipe a corpus in, or name its files.", "stdin")
-        return _keep(sys.stdin.buffer, cache)
-    path = Path(source)
-    if path.is_fifo():
-        with path.open("rb") as pipe:
-            return _keep(pipe, cache)
-    if (path / MANIFEST_FILE).is_file():
-        raise InputError("is a folder that lmcli wrote, and text is needed here. Name the corpus.", path)
-    return path.absolute()
-
-
-def _keep(pipe: BinaryIO, cache: Path) -> Path:
-    """A pipe can be read only once, so it is copied, under a name that its content decides."""
-    folder = cache.absolute() / _PIPED_FOLDER
-    aside = folder / f".{os.getpid()}{PARTIAL_SUFFIX}"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            with aside.open("wb") as copy:
-                shutil.copyfileobj(pipe, copy)
-            sync(aside)
-            return aside.replace(folder / file_hash(aside)[:16])
-        finally:
-            aside.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror}. Choose another --cache-dir.", cache) from error
-
-
-def _members(path: Path, cache: Path) -> list[Path]:
-    if is_hub_name(path):
-        split, files = HubName.parse(path).files("train")
-        events.note(f"{path}: the corpus is the split '{split}'.")
-        return files
-    return _folder_files(path, cache) if path.is_dir() else [path]
-
-
-def _folder_files(folder: Path, cache: Path) -> list[Path]:
-    """In an order that every machine shares; hidden files and what lmcli wrote are no part of a corpus."""
-    files: list[Path] = []
-    seen = {cache.resolve()}
-    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
-        place = Path(parent).resolve()
-        if place in seen or MANIFEST_FILE in names:
-            folders.clear()
-            continue
-        seen.add(place)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files += (Path(parent, name) for name in sorted(names) if not name.startswith(".") and name not in DESCRIPTIONS)
-    return [path for path in files if path.is_file()]
-
-
-def _refuse_unreadable(error: OSError) -> None:
-    raise InputError(f"cannot be read: {error.strerror}.", error.filename) from error
 
 
 def _examine_folder(folder: Path, members: list[Path], options: CorpusOptions, is_among_many: bool) -> list[CorpusFile]:

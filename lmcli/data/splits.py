@@ -119,7 +119,8 @@ def why_withheld(records: Sequence[Record]) -> str | None:
 def _read_split(name: str, paths: list[Path], shape: Shape, options: ReadOptions, among: Sequence[Path] = ()) -> Split:
     records = []
     for path in paths:
-        records += _usable(read_records(path, shape, options_for(path, among or paths, options)), shape, path)
+        read = read_records(path, shape, options_for(path, among or paths, options), split=name)
+        records += _usable(read, shape, path)
     if cause := why_withheld(records):
         raise NoLabelsError(f"{cause} {_USE_LABELLED}", _shown(paths))
     align_labels(records)
@@ -140,7 +141,9 @@ def _usable(records: list[Record], shape: Shape, path: Path) -> list[Record]:
         raise NoLabelsError(f"no record has a label. {_USE_LABELLED}", source)
     if not usable:
         flag = "--text-column" if "no text" in left_out else "--pair-column"
-        raise InputError(f"every record has {' or '.join(left_out)}. Name the column with {flag}.", source)
+        raise InputError(
+            f"no record has {' and '.join(left_out).replace('no ', 'any ')}. Name the column with {flag}.", source
+        )
     for lack, (first, *others) in left_out.items():
         place = f"line {first.line}" if first.source == source else first.source
         events.warn(f"{source}: left out {counted(1 + len(others), 'record')} with {lack} (first at {place}).")

@@ -64,10 +64,10 @@ def survey(data: str | Path, options: ReadOptions, shape: Shape | None = None) -
         raise NoLabelsError(error.cause, error.path) from None
     everything = [path for paths in located.values() for path in paths]
     found: Shape | None = shape or (None if is_pipe(data) else data_shape(data, options) or "text")
-    read = {
-        name: [record for path in paths for record in _read(path, found, options_for(path, everything, options))]
-        for name, paths in located.items()
-    }
+    read: dict[str, list[Record]] = {name: [] for name in located}
+    for name, paths in located.items():
+        for path in paths:
+            read[name] += _read(path, found, options_for(path, everything, options), path == everything[0])
     sound = [record for records in read.values() for record in records if not record.error]
     found = found or _shape_of(sound)
     if sound and all(lack_of(record, found, False) for record in sound):
@@ -84,14 +84,13 @@ def _shape_of(records: list[Record]) -> Shape:
     return next((shape for name, shape in marks.items() if any(getattr(record, name) for record in records)), "text")
 
 
-def _read(path: Path, shape: Shape | None, options: ReadOptions) -> list[Record]:
+def _read(path: Path, shape: Shape | None, options: ReadOptions, needs_labels: bool) -> list[Record]:
     try:
         if is_hub_name(path) or (path.is_file() and path.stat().st_size > _SMALL_BYTES):
             check_labelled(path, options)
         records = read_records(path, shape, options, keep_errors=True)
     except NoLabelsError as error:
-        # Only a test file is expected to have none; elsewhere the cause names a flag that the user needs.
-        if is_pipe(path) or "test" not in map(split_of, (path.name, path.parent.name)):
+        if needs_labels:
             if options.label_column or isinstance(error, UnclearLabelsError):
                 raise InputError(error.cause, error.path, error.line) from None
             raise

@@ -87,7 +87,9 @@ def _decoded_lines(
     try:
         for number, line in enumerate(_split_lines(_decode(chunks, decoder), source), 1):
             if "\0" in line:
-                raise InputError("holds binary data, not text. If it is text, name its --encoding.", source, number)
+                raise InputError(
+                    "holds binary data (a NUL). If it is text, remove that, or name its --encoding.", source, number
+                )
             if line.isascii():
                 yield line
                 continue

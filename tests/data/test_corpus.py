@@ -11,6 +11,8 @@ import pytest
 from lmcli.data import documents
 from lmcli.data.corpus import Corpus, CorpusOptions
 from lmcli.errors import InputError
+from tests.data.readers.test_arrow import packed
+from tests.data.readers.test_workbook import workbook
 from tests.data.tokenizer_fixtures import paragraphs, small_tokenizer
 
 ARTICLES = [
@@ -97,6 +99,17 @@ def test_each_record_is_a_document_and_empty_ones_are_counted_once(opened, messa
 
 def test_text_columns_are_joined(opened):
     assert texts_of(opened('{"a": "x", "b": "y"}', "c.jsonl", text_columns=["b", "a"])) == ["y x"]
+
+
+def test_tables_of_any_format_are_corpora(opened):
+    assert texts_of(opened(packed({"id": [1, 2], "text": ["a b", "c"]}), "c.parquet")) == ["a b", "c"]
+    content = workbook(One=[("text",), ("a",)], Two=[("id", "text"), (1, "b")])
+    assert texts_of(opened(content, "c.xlsx", sheet="two")) == ["b"]
+
+
+def test_a_context_comes_once_for_all_its_questions(opened):
+    rows = [json.dumps({"context": text, "question": "Who?", "answers": []}) for text in "aab"]
+    assert texts_of(opened("\n".join(rows), "c.jsonl")) == ["a", "b"]
 
 
 def test_a_malformed_record_is_named_by_its_line(opened):

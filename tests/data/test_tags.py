@@ -3,7 +3,7 @@ import random
 import pytest
 from seqeval.metrics.sequence_labeling import get_entities
 
-from lmcli.data.tags import Span, scheme_name, spans_from_tags, tags_from_spans
+from lmcli.data.tags import Span, ill_formed, scheme_name, spans_from_tags, tags_from_spans
 
 SCHEMES = {
     "IOB2": "B-PER I-PER I-PER B-PER O B-creative-work B-LOC",
@@ -32,3 +32,15 @@ def test_any_sequence_reads_as_in_seqeval(letters):
         spans = spans_from_tags(tags)
         assert [(kind, start, end - 1) for kind, start, end in spans] == get_entities(tags), tags
         assert spans_from_tags(tags_from_spans(spans, len(tags))) == spans
+
+
+@pytest.mark.parametrize(
+    ("scheme", "tags", "positions"),
+    [
+        ("IOB2", "B-X I-X O I-X B-X I-Y", [3, 5]),
+        ("IOB1", "I-X I-X B-X O I-Y", []),
+        ("BIOES", "S-X B-X I-X O B-X E-X E-X", [2, 6]),
+    ],
+)
+def test_ill_formed(scheme, tags, positions):
+    assert ill_formed(tags.split(), scheme) == positions

@@ -4,6 +4,8 @@ import io
 import lzma
 import subprocess
 import sys
+import tarfile
+import zipfile
 
 import pytest
 
@@ -24,7 +26,48 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
+def zipped(content, names=("a.txt", "__MACOSX/._a.txt")):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return file.getvalue()
+
+
+def zstd(content):
+    import pyarrow
+
+    return pyarrow.compress(content, "zstd", asbytes=True)
+
+
+PACKERS = [gzip.compress, bz2.compress, lzma.compress, zipped, zstd]
+
+
+@pytest.mark.parametrize("pack", PACKERS)
+def test_the_limit_on_unpacking(tmp_path, monkeypatch, pack):
+    (path := tmp_path / "a").write_bytes(pack(b"a\n" * 500_000))
+    assert next(read_lines(path)) == "a\n"
+    monkeypatch.setattr(unpacking, "EXPANSION_ALLOWANCE", 500_000)
+    with pytest.raises(InputError, match="a: unpacks to over 300 times its size"):
+        list(read_lines(path))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Où est le cœur de ma sœur ? Très près, à côté.",
+        "Schöne Grüße aus Köln, für 5 € im Café.",
+        "¿Qué año? ¡Señor, ahí está!",
+        "Não há emoções nem ações.",
+        "Blåbærgrød på øen.",
+        "Það er góður dagur, þú og ég.",
+        "Zoë’s naïve fiancé, José Muñoz — from Zürich…",
+    ],
+)
+def test_western_languages_pass_as_windows_1252(read, text):
+    assert read(text.encode("cp1252")) == [text]
+
+
+@pytest.mark.parametrize("pack", [bytes, *PACKERS])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_compression_and_encoding_are_found(read, messages, pack, encoding):
     assert read(pack(TEXT.encode(encoding))) == LINES
@@ -56,7 +99,17 @@ def test_windows_1252_is_found_far_into_a_file(read):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("хороший фильм", "cp1251"), ("良い映画でした", "shift_jis"), ("było miło", "cp1250")],
+    [
+        ("хороший фильм", "cp1251"),
+        ("良い映画でした", "shift_jis"),
+        ("było miło", "cp1250"),
+        ("Děkuji, dobrý večer, přijdu zítra", "cp1250"),
+        ("Ovo je moja kuća, čovječe, baš", "cp1250"),
+        ("Az első könyvű mű jó", "cp1250"),
+        ("Mulţumesc, bună ziua şi ţie", "cp1250"),
+        ("Çok teşekkürler, sağ olasın", "cp1254"),
+        ("Un café, un thé, voilà", "mac_roman"),
+    ],
 )
 def test_other_encodings_are_refused_until_named(read, text, encoding):
     content = f"ok\n{text}\n".encode(encoding)
@@ -75,6 +128,9 @@ def test_other_encodings_are_refused_until_named(read, text, encoding):
         ("a\nb".encode("utf-16")[:-1], None, "line 2: is not valid utf-16"),
         (b"a\n", "klingon", "no text encoding"),
         (b"\x7fELF\x02\x01\x01" + bytes(40), None, "line 1: holds binary data"),
+        (zipped(b"a", ["a", "b"]), None, "an archive of 2 files"),
+        (tarfile.TarInfo("a").tobuf(), None, "is a tar archive"),
+        (zstd(b"some words\n" * 99)[:-3], None, "cut short"),
         (b"PK\x03\x04" + bytes(40), None, "archive is damaged"),
         (gzip.compress(b"some words\n" * 99, mtime=0)[:-12], None, "cut short"),
         (bz2.compress(b"some words\n" * 99)[:-12], None, "cut short"),

@@ -13,6 +13,7 @@ from lmcli.data.words import word_offsets
         ("at https://example.org/a?b=1, ok", "at https://example.org/a?b=1 , ok"),
         ("हिन्दी Ọ̀yọ́", "हिन्दी Ọ̀yọ́"),
         ("去北京x", "去 北 京 x"),
+        ("ไปที่กรุง", "ไ ป ที่ ก รุ ง"),
         ("👍🏽Paris", "👍🏽 Paris"),
     ],
 )

@@ -45,3 +45,10 @@ def test_a_malformed_corpus_leaves_no_folder(corpus, tmp_path):
     with pytest.raises(InputError, match="line 2"):
         tokenize_corpus(path, out=tmp_path / "shards")
     assert not (tmp_path / "shards").exists()
+
+
+def test_a_field_with_the_name_of_an_added_one_is_kept(corpus, tmp_path, messages):
+    (path := tmp_path / "in.jsonl").write_text('{"tokens": ["the", "cat"], "input_tokens": 2}\n' * 2)
+    first, _ = tokenize(path)
+    assert (first["tokens"], first["input_input_tokens"], first["input_tokens"]) == (["the", "Ġcat"], ["the", "cat"], 2)
+    assert sum("'tokens' is kept as" in message for message in messages) == 1

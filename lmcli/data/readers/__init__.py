@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from lmcli import events
-from lmcli.data.readers.annotations import tagged_record, tagging_shape, tokens_of, word_label_field, words_record
+from lmcli.data.readers.annotations import tagged_record, tagging_shape, word_label_field, words_record
 from lmcli.data.readers.choices import multiple_choice
 from lmcli.data.readers.conll import conll_shape, read_conll
 from lmcli.data.readers.formats import NOT_LINES, asked_format, choose_format
@@ -18,7 +18,8 @@ from lmcli.data.readers.rows import open_rows, to_records
 from lmcli.data.readers.scores import read_scores
 from lmcli.data.readers.shapes import shape_of_rows, wrong_shape
 from lmcli.data.readers.source import SAMPLE_SIZE, Convert, Lookahead, Row, Source, counted, is_pipe, spread
-from lmcli.data.readers.texts import UnlabelledTexts, joined_labels, labelled_texts
+from lmcli.data.readers.texts import joined_labels, labelled_texts
+from lmcli.data.readers.unlabelled import Unlabelled
 from lmcli.data.records import ReadOptions, Record, Shape
 from lmcli.data.tags import scheme_name
 from lmcli.errors import InputError
@@ -27,7 +28,7 @@ __all__ = ["NoLabelsError", "check_labelled", "detect_shape", "read_records", "s
 
 
 def read_records(
-    path: str | Path, shape: Shape | None, options: ReadOptions, *, keep_errors: bool = False
+    path: str | Path, shape: Shape | None, options: ReadOptions, *, keep_errors: bool = False, split: str | None = None
 ) -> list[Record]:
     """The records of one labelled file, blank rows aside.
 
@@ -45,7 +46,7 @@ def read_records(
         _settle_labels([record for record in records if not record.error], source, shape)
     if input_format not in NOT_LINES and not source.detected_encoding:
         source.findings.insert(0, options.encoding or "UTF-8")
-    source.report(counted(len(records), "record"))
+    source.report(counted(len(records), "record") + (f" for {split}" if split else ""))
     source.report_mends()
     unify_spellings(records)
     return records
@@ -186,35 +187,4 @@ def _stream(source: Source, options: ReadOptions, pairs: bool, shape: Shape | No
         rows = Lookahead(stream)
         # One JSON record on a pipe may be malformed itself, which is no fault of the whole input.
         sample = _sound(rows.peek(source.sample_size)) if names or not source.is_live else []
-        yield from to_records(rows, source, _unlabelled(names, sample, source, options, pairs, shape))
-
-
-def _unlabelled(
-    names: list[str], sample: list[Row], source: Source, options: ReadOptions, pairs: bool, shape: Shape | None
-) -> Convert:
-    def settle(rows: list[Row]) -> Convert:
-        found = "text" if options.text_columns or pairs else shape_of_rows(rows, options)
-        if (shape or found) in ("qa", "choice"):
-            make = questions if (shape or found) == "qa" else multiple_choice
-            return make(names, rows, source, options, labelled=False)
-        if found in ("qa", "choice") and "text" not in rows[0].fields:
-            raise wrong_shape(found)
-        with_texts = [row for row in sample if pairs or tokens_of(row, options) is None]
-        texts = UnlabelledTexts(names, with_texts, source, options, pairs)
-        words = words_record if shape == "words" else tagged_record
-
-        def convert(row: Row) -> Record:
-            if pairs or tokens_of(row, options) is None:
-                return texts(row)
-            return words(row, source.name, options, needs_tags=False)
-
-        return convert
-
-    settled = settle(sample) if sample else None
-
-    def convert(row: Row) -> Record:
-        nonlocal settled
-        settled = settled or settle([row])
-        return settled(row)
-
-    return convert
+        yield from to_records(rows, source, Unlabelled(names, sample, source, options, pairs, shape))

@@ -1,5 +1,6 @@
 """Tagged text as records: `tokens` with `tags`, or `text` with character spans."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -34,7 +35,7 @@ def _is_words(value: Any) -> bool:
 
 def tokens_of(row: Row, options: ReadOptions) -> list[str] | None:
     value = _asked(row.fields, options.text_columns, (*_TOKEN_NAMES, "text", "sentence"))
-    if isinstance(value, str) and (options.text_columns or value is _first(row.fields, _TOKEN_NAMES)):
+    if isinstance(value, str) and "[" in value and (options.text_columns or value is _first(row.fields, _TOKEN_NAMES)):
         value = parsed if isinstance(parsed := structured(value), list) and len(parsed) > 0 else value
     return [str(token) for token in value] if _is_words(value) else None
 
@@ -157,7 +158,7 @@ def _entity(item: Any, text: str) -> Span:
         kind, quoted = _first(item, ("type", "label", "labels", "entity", "tag")), field(item, "text")
     elif isinstance(item, list) and len(item) == 3:
         start, end, kind = (*item[1:], item[0]) if isinstance(item[0], str) else item
-    start, end = (int(at) if isinstance(at, float) and at.is_integer() else at for at in (start, end))
+    start, end = (int(float(at)) if re.fullmatch(r"[0-9]{1,12}(\.0)?", str(at)) else at for at in (start, end))
     if type(start) is not int or type(end) is not int or (kind := label_text(kind)) is None:
         raise InputError('an entity must look like {"start": 0, "end": 4, "type": "PER"} or [0, 4, "PER"].')
     if isinstance(quoted, str):

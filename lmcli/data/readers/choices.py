@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lmcli.data.readers.choice_labels import FROM_ONE, FROM_ZERO, READINGS, Item, choose_reading
+from lmcli.data.readers.column_roles import Sample
 from lmcli.data.readers.columns import (
-    Sample,
     asked_column,
     field,
     first_named,
@@ -80,10 +80,17 @@ def _named_options(names: Sequence[str]) -> list[str]:
 
 
 def holds_choices(rows: Sequence[Row]) -> bool:
-    names = _named_options(names_of(rows))
+    if all(map(str.isdecimal, everything := names_of(rows))):
+        # With no header: a text, and as many more as a column of numbers or letters has values.
+        sample = Sample(everything, rows)
+        count = sum(sample.is_prose(name) and sample.is_diverse(name) for name in everything) - 1
+        return count > 1 and any(_are_marks(sample.values[n]) and sample.distinct(n) == count for n in everything)
+    names = _named_options(everything)
     if len(names) == 1:
         return any(isinstance(structured(field(row.fields, names[0])), list | dict) for row in rows)
-    return bool(names) and (len(name_key(names[0])) > 2 or first_named(names_of(rows), ["question"]) is not None)
+    # A survey has `answer1` and `answer2` too.
+    is_plain = bool(names) and name_key(names[0]).startswith(("choice", "ending"))
+    return is_plain or bool(names and first_named(everything, (*_QUESTION_NAMES, "answer", "answerrightending")))
 
 
 @dataclass(frozen=True)
@@ -160,7 +167,7 @@ def _find_layout(names: list[str], rows: Sequence[Row], options: ReadOptions, la
 
 
 def _are_marks(values: Sequence[str]) -> bool:
-    return bool(values) and all(re.fullmatch(r"[0-9]|[a-h]", label_key(value)) for value in values)
+    return 10 * sum(bool(re.fullmatch(r"[0-9]|[a-h]", label_key(value))) for value in values) > 9 * len(values)
 
 
 def multiple_choice(
@@ -185,7 +192,7 @@ def multiple_choice(
             return record
         choices, keys = layout.choices(row)
         record.choices = choices
-        if len(parts) == 2 and (connective := _CONNECTIVES.get(parts[1].lower())):
+        if len(parts) == 2 and (connective := _CONNECTIVES.get(label_key(parts[1]))):
             # The question is which is the cause, or the effect: each option then ends one sentence.
             record.text = f"{parts[0].rstrip('.')} {connective}"
             record.choices = [re.sub(r"^(?!I\b)[A-Z](?![A-Z])", lambda first: first[0].lower(), c) for c in choices]

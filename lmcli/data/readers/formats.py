@@ -47,7 +47,7 @@ def container_format(path: str | Path, options: ReadOptions) -> str | None:
     asked = asked_format(options)
     if is_hub_name(path):
         return "hub"
-    if is_pipe(path):
+    if is_pipe(path) or str(path).startswith(("/dev/stdin", "/dev/fd/")):  # on macOS a look would use these up too
         return asked if asked in NOT_LINES else None
     if Path(path).is_dir():
         return "folder"
@@ -68,7 +68,7 @@ def options_for(path: str | Path, among: Sequence[str | Path], options: ReadOpti
     own = container_format(path, options)
     if own != "excel" and options.sheet and any(container_format(other, options) == "excel" for other in among):
         options = replace(options, sheet=None)
-    if own is not None and any(container_format(other, options) is None for other in among):
+    if own not in (None, "folder") and any(container_format(other, options) is None for other in among):
         options = replace(options, encoding=None)
     return options
 
@@ -80,6 +80,8 @@ def choose_format(source: Source, shape: Shape | None, options: ReadOptions) -> 
         raise InputError("is not an Excel workbook. Leave out --sheet.", source.name)
     if options.encoding is not None and container not in (None, "folder"):
         raise InputError("is not a text file, and knows its own encoding. Leave out --encoding.", source.name)
+    if container == "hub" and asked_format(options):
+        raise InputError("knows its own format. Leave out --input-format.", source.name)
     return container or _text_format(source, shape, options)
 
 
@@ -89,6 +91,8 @@ def _text_format(source: Source, shape: Shape | None, options: ReadOptions) -> s
     if asked not in (None, "json", "jsonl"):
         return "conll" if asked == "tsv" and are_words and not _is_table_of_words(source, options) else str(asked)
     is_json = bool(asked) or suffix in (".json", ".jsonl", ".ndjson")
+    if re.fullmatch(r'\[\s*".*",\s*\{.*\}\s*\]', first) and is_json:  # a text and its entities in each line
+        return "jsonl"
     if re.match(r"\[\s*(\{|\]?$)" if not is_json else r"\[|\{$", first) or _opens_object(first, source):
         return "json"
     if is_json or re.match(r'\{\s*("[^"]*"\s*:|\}$)', first):

@@ -72,7 +72,10 @@ def find_header(rows: Sequence[tuple[int, Cells]], options: ReadOptions) -> tupl
             if _is_header(cells, below, options):
                 return index, True
             break
-    return rows[0][0], False
+    # With no header to go by, a title is what has far fewer cells than the rows have.
+    usual = sorted(filled(cells) for _, cells in rows)[len(rows) // 2]
+    starts = (index for index, cells in rows[:MAX_TITLE_ROWS] if 2 * filled(cells) >= usual)
+    return next(starts, rows[0][0]), False
 
 
 def distinct_names(header: Cells) -> list[str]:

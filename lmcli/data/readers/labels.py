@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from lmcli import events
@@ -40,12 +41,15 @@ def label_text(value: Any) -> str | None:
     return (value.strip() or None) if isinstance(value, str) else json.dumps(value)
 
 
+@lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
-    """Equal for spellings of one label: letter case, stray spaces, and `1`, `+1`, `1.0`."""
+    """Equal for spellings of one label: letter case, stray spaces, a full stop, and `1`, `+1`, `1.0`."""
     label = unicodedata.normalize("NFKC", label)
     if whole := re.fullmatch(r"\+?(-?\d+)(?:[.,]0+)?", label):
         return whole[1]
-    return " ".join(label.casefold().split())
+    if re.fullmatch(r"-?\d\.\d+[eE]\+0\d", label) and float(label).is_integer():  # as NumPy saves them
+        return str(int(float(label)))
+    return re.sub(r"(?<=[^\W\d]{2})\.$", "", " ".join(label.casefold().split()))
 
 
 def drop_placeholders(records: Sequence[Record]) -> None:

@@ -43,6 +43,8 @@ def holds_questions(rows: Sequence[Row]) -> bool:
     if answer is None or first_named([answer], ["answers"]):
         return answer is not None or first_named(names, ["context"]) is not None
     values = [(str(field(row.fields, answer)), str(field(row.fields, context))) for row in rows]
+    if len(values) > 3 and len({value for value, _ in values}) <= 3:
+        return False
     return 2 * sum(len(value) > 1 and value in text for value, text in values) > len(values)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from lmcli.data.readers.source import Source
@@ -14,12 +15,13 @@ _NOTATIONS = {
     ".": re.compile(rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[, ']\d{{3}})+)(?:\.\d*)?|\.\d+){_EXPONENT}", re.ASCII),
     ",": re.compile(rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[. ']\d{{3}})+)(?:,\d*)?|,\d+){_EXPONENT}", re.ASCII),
 }
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
-_TYPOGRAPHY = str.maketrans("\u2212\xa0\u202f’", "-  '")
+_MISSING = {"na", "n/a", "nan", "null", "none", "-", "?", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"}
+_MOST_CLASSES = 20
+_TYPOGRAPHY = str.maketrans("\u2212’", "-'")
 
 
 def _digits(label: str) -> str:
-    return label.translate(_TYPOGRAPHY).removesuffix("%").rstrip()
+    return unicodedata.normalize("NFKC", label).translate(_TYPOGRAPHY).removesuffix("%").rstrip()
 
 
 def _fits(label: str, mark: str) -> bool:
@@ -45,10 +47,13 @@ def read_scores(records: Sequence[Record], source: Source, is_required: bool) ->
     """Respell scores as Python reads them, in place. Unless `is_required`, only fractions make labels scores."""
     labels = {record.label for record in records if record.label and record.label.lower() not in _MISSING}
     marks = [mark for mark in _NOTATIONS if all(_fits(label, mark) for label in labels)]
-    if not marks and is_required:
-        mark = max(_NOTATIONS, key=lambda mark: sum(_fits(label, mark) for label in labels))
-        odd = next(record for record in records if record.label in labels and not _fits(record.label or "", mark))
-        raise _not_a_number(odd)
+    if not marks:
+        numeric = max(({label for label in labels if _fits(label, mark)} for mark in _NOTATIONS), key=len)
+        # Among many scores, a word is a slip and not one more class.
+        has_points = sum("." in label for label in numeric) > max(_MOST_CLASSES, 0.8 * len(labels))
+        if is_required or has_points:
+            odd = labels - numeric
+            raise _not_a_number(next(record for record in records if record.label in odd))
     if not is_required and not any(_is_fractional(_with_point(label, mark)) for mark in marks for label in labels):
         return
     mark = marks[0]

@@ -85,7 +85,7 @@ def has_header(lines: Sequence[str], options: ReadOptions) -> bool:
     if (separator := _choose_separator(lines, options)) is None:
         return False
     rows = [cells for _, cells in islice(_trial_rows(lines, separator), 200)]
-    if separator == "\t" and len(rows) > 3 and usual_width(rows)[1] == 1:
+    if len(rows) > (3 if separator == "\t" else 9) and usual_width(rows)[1] == 1:
         columns = ({*column} for column in zip(*rows, strict=True))
         if any(1 < len(values) <= len(rows) / 2 and max(map(len, values)) < 30 for values in columns):
             return True

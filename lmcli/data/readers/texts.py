@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from lmcli.data.readers.columns import Columns, binary_columns, choose_columns, field, find_column
+from lmcli.data.readers.column_roles import Columns, binary_columns, choose_columns
+from lmcli.data.readers.columns import field
 from lmcli.data.readers.labels import NoLabelsError, label_key, label_text
 from lmcli.data.readers.source import Convert, Row, Source, spread
 from lmcli.data.readers.values import structured
@@ -88,35 +89,6 @@ def _with_flags(columns: Columns, flags: list[str], source: Source) -> Convert:
         return record
 
     return convert
-
-
-class UnlabelledTexts:
-    """For predict: the columns are settled by the sample, or else by the first record that has a text."""
-
-    def __init__(self, names: list[str], sample: Sequence[Row], source: Source, options: ReadOptions, pairs: bool):
-        self._names, self._source, self._options, self._pairs = names, source, options, pairs
-        self._columns = self._settle(sample) if sample else None
-
-    def _choose(self, sample: Sequence[Row]) -> Columns:
-        return choose_columns(self._names, sample, self._options, needs_label=False, needs_pair=self._pairs)
-
-    def _settle(self, sample: Sequence[Row]) -> Columns:
-        columns = self._choose(sample)
-        self._source.findings.append(str(columns))
-        return columns
-
-    def __call__(self, row: Row) -> Record:
-        columns = self._columns = self._columns or self._settle([row])
-        needed = (*columns.texts[:1], *([columns.pair] if self._pairs and columns.pair else []))
-        if missing := [name for name in needed if find_column(name, list(row.fields)) is None]:
-            if self._options.text_columns or "text" not in row.fields or "text" in columns.texts:
-                raise InputError(f"the record has no '{missing[0]}'. Give every record the same fields.")
-            columns = self._choose([row])
-        record = text_record(row, self._source, columns)
-        label = columns.label and field(row.fields, columns.label)
-        if not isinstance(label, list | dict):  # predict has no use for the label, so its form is no fault
-            record.label = label_text(label)
-        return record
 
 
 def joined_labels(records: Sequence[Record]) -> str | None:

@@ -1,6 +1,10 @@
+import json
+from pathlib import Path
+
 import pytest
 
-from lmcli.data.readers import read_records
+from lmcli import events
+from lmcli.data.readers import read_records, stream_records
 from lmcli.data.records import ReadOptions
 
 
@@ -33,3 +37,27 @@ def tagged(write):
         return [(record.tokens, record.tags) for record in records]
 
     return tagged
+
+
+@pytest.fixture
+def read(write):
+    """The records of a file with this content: text, or objects to write as JSON Lines.
+
+    Whatever can be trained on must give predict the same inputs, which is checked too.
+    """
+
+    def inputs(record):
+        return record.text, record.text_pair, record.question, record.choices
+
+    def read(shape, content, name="data", **options):
+        if isinstance(content, list):
+            content = "".join(json.dumps(record) + "\n" for record in content)
+        path, reading = write(name, content), ReadOptions(**options)
+        records = read_records(path, shape, reading)
+        if Path(name).suffix or not isinstance(content, str):  # or else predict may take the lines as they are
+            with events.listening(lambda _: None):
+                streamed = [record for record in stream_records(path, reading, shape=shape) if record.text]
+            assert list(map(inputs, streamed)) == [inputs(record) for record in records if record.text]
+        return records
+
+    return read

@@ -69,6 +69,7 @@ def test_tokens_and_tags(tagged, messages, words, tags):
         {"entities": [{"start": 7, "end": 15, "type": "LOC", "text": "St. Ives"}]},
         {"entities": [{"start_offset": 5, "end_offset": 16.0, "label": "LOC"}]},
         {"label": [[7, 15, "LOC"]]},
+        {"spans": [{"start": "7", "end": "15", "label": "LOC"}]},
         {"label": [{"start": 7, "end": 15, "labels": ["LOC"]}]},
     ],
 )
