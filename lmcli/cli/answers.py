@@ -67,7 +67,7 @@ class _Views:
         return [line + plain(text[done:])]
 
     def tag(self, seen: Fields, answer: Fields) -> list[Text]:
-        pairs = zip(answer["tokens"], answer["tags"], strict=True)
+        pairs = zip(answer["tokens"], (tag or "?" for tag in answer["tags"]), strict=True)
         return [Text(" ").join(plain(word) + plain(f"/{tag}", self._colour(tag)) for word, tag in pairs)]
 
     def qa(self, seen: Fields, answer: Fields) -> list[Text]:

@@ -110,7 +110,10 @@ def conll_sentences(answers: Iterator["Answered"], key: str) -> Iterator[str]:
                 f"record {number:,} has {'no ' if has_gold else ''}gold tags, unlike those before it, and CoNLL "
                 "needs the same columns throughout. Give all records tags or none, or use --output-format jsonl."
             )
-        predicted = prediction["tags"] if answer.task == "tag" else entity_tags(prediction["entities"], words)
+        if answer.task == "tag":
+            predicted = [tag or "_" for tag in prediction["tags"]]  # none under --min-score
+        else:
+            predicted = entity_tags(prediction["entities"], words)
         texts = [answer.seen["text"][start:end] for start, end in words]
         lines = []
         for cells in zip(texts, *([answer.tags] if answer.tags is not None else []), predicted, strict=True):

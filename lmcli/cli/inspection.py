@@ -56,7 +56,7 @@ def _balance(result: Result) -> Iterator[Any]:
     counts = {name: split["labels"] for name, split in result["splits"].items() if split.get("labels")}
     if not counts:
         return
-    overall = sum(map(Counter, counts.values()), Counter())
+    overall: Counter[str] = sum(map(Counter, counts.values()), Counter())
     totals, largest = {name: sum(labels.values()) for name, labels in counts.items()}, max(overall.values())
 
     def cell(split: str, label: str) -> Text:

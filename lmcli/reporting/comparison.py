@@ -86,8 +86,9 @@ class Comparison:
         return f"{self.colours[entry.number]} {entry.anchor}"
 
     def _score(self, entry: Entry, metric: str) -> Any:
-        value, values = entry.run.metrics.get(metric), _values(self.entries, metric)
-        best = min(values) if any(word in metric for word in _LOWER_IS_BETTER) else max(values)
+        rivals = [other for other in self.entries if other.run.sources == entry.run.sources]
+        value, values = entry.run.metrics.get(metric), _values(rivals, metric)
+        best = (min if any(word in metric for word in _LOWER_IS_BETTER) else max)(values, default=None)
         return tag("b", value) if value == best and len(set(values)) > 1 and "baseline" not in metric else value
 
     def _run_row(self, entry: Entry) -> Html:

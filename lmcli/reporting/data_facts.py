@@ -150,9 +150,9 @@ class _SplitFacts:
             self.facts["overlap"][split.split.name] = len(shared)
             if shared:
                 share = percent(len(shared) / len(self.records))
-                other = "train, which flatters its scores" if split.split.name == "train" else split.split.name
+                name = "train, which flatters its scores" if split.split.name == "train" else split.split.name
                 self._find(
-                    f"shares {counted(len(shared), 'example')} ({share}) with {other} (first: {_place(shared[0])})."
+                    f"shares {counted(len(shared), 'example')} ({share}) with {name} (first: {_place(shared[0])})."
                 )
 
     def measure(self, ruler: Ruler | None) -> None:

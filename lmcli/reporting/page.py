@@ -40,9 +40,9 @@ def _details(entry: Entry, scoring: Scoring, is_open: bool) -> Html:
 
 def page(runs: Sequence[Run], scorings: Sequence[Scoring]) -> str:
     names = run_names(runs)
-    by_task: dict[str, list[Entry]] = defaultdict(list)
+    by_task: dict[tuple[str, str | None], list[Entry]] = defaultdict(list)  # regression has scores of its own
     for number, (run, name) in enumerate(zip(runs, names, strict=True)):
-        by_task[run.task].append(Entry(run, number, name))
+        by_task[run.task, run.plan.get("best_metric")].append(Entry(run, number, name))
     sections = [
         tag(
             "section",
@@ -50,7 +50,7 @@ def page(runs: Sequence[Run], scorings: Sequence[Scoring]) -> str:
             Comparison(entries).html(),
             *(_details(entry, scorings[entry.number], len(entries) <= _MOST_OPEN) for entry in entries),
         )
-        for task, entries in by_task.items()
+        for (task, _), entries in by_task.items()
     ]
     title = ", ".join(names) if len(names) <= _MOST_OPEN else f"{len(names)} runs"
     style = STYLE + highlighting(entry.anchor for entries in by_task.values() for entry in entries)

@@ -10,7 +10,7 @@ from typing import Any
 
 from lmcli import events
 from lmcli.reporting.curves import Point
-from lmcli.store.manifest import Manifest, read_manifest
+from lmcli.store.manifest import Manifest, read_manifest, tensors_hash
 from lmcli.store.output import CHECKPOINTS
 from lmcli.training.log import METRICS_FILE
 
@@ -83,7 +83,7 @@ class Run:
         if self.manifest.finished and not self.is_checkpoint:
             return {name: result.get(name) for name in ("steps", "tokens", "seconds", "kept_step", "metrics")}
         last = result.get("state") or (self.log[-1] if self.log else {"step": 0})
-        scored = next((entry for entry in reversed(self.log) if entry.get("dev")), {})
+        scored: dict[str, Any] = next((entry for entry in reversed(self.log) if entry.get("dev")), {})
         return {
             "steps": last["step"],
             **{name: last.get(name) for name in ("tokens", "seconds")},
@@ -109,11 +109,11 @@ class Run:
         """The run that this one started from, if it is still where it was."""
         if not (name := self.settings.get("model")):
             return None
-        # The name is as it was typed, in a folder that was probably above this one.
+        weights = self.settings.get("identity", {}).get("the starting model")
+        # The name is as it was typed, in a folder that was probably above this one. Another run may have it too.
         for folder in (Path(name), *(above / name for above in self.folder.resolve().parents)):
             manifest = read_manifest(folder) if folder.is_dir() else None
-            # A folder that is younger than this run has replaced the one that it started from.
-            if manifest and manifest.kind in RUN_KINDS and manifest.started < self.manifest.started:
+            if manifest and manifest.started < self.manifest.started and tensors_hash(folder) == weights:
                 return Run(folder, manifest)
         return None
 

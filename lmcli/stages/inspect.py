@@ -76,9 +76,7 @@ def _is_model(folder: Path) -> bool:
 
 def _is_tokenizer(folder: Path) -> bool:
     names = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
-    return (
-        TOKENIZER_FILE in names or "merges.txt" in names or "tokenizer_config.json" in names or names == {"vocab.txt"}
-    )
+    return bool(names & {TOKENIZER_FILE, "merges.txt", "tokenizer_config.json"}) or names == {"vocab.txt"}
 
 
 def _published(name: str, options: InspectOptions) -> tuple[str, Result]:
@@ -88,10 +86,13 @@ def _published(name: str, options: InspectOptions) -> tuple[str, Result]:
 
 def _folder(folder: Path, options: InspectOptions) -> tuple[str, Result]:
     manifest, texts = read_manifest(folder), as_tuple(options.text)
-    kind = (
-        manifest.kind if manifest else "model" if _is_model(folder) else "tokenizer" if _is_tokenizer(folder) else None
-    )
-    if kind is None:
+    if manifest:
+        kind = manifest.kind
+    elif _is_model(folder):
+        kind = "model"
+    elif _is_tokenizer(folder):
+        kind = "tokenizer"
+    else:
         # A model may have been written beside its data.
         has_data = options.given() or any(split_of(path.name) for path in folder.iterdir() if path.is_file())
         if has_data or not (stages := stages_in(folder)):

@@ -24,7 +24,7 @@ def report(runs: Sequence[str | Path] | str | Path = (), **options: Any) -> dict
     named = [runs] if isinstance(runs, str | Path) else runs
     found = [run for path in named for run in _runs_at(Path(path))] or [_newest_run()]
     distinct = list({run.folder.resolve(): run for run in found}.values())
-    scorings = []
+    scorings: list[Scoring] = []
     for run in distinct:
         events.emit(events.Progress("Scoring", len(scorings), len(distinct), "runs"))
         scorings.append(_score(run, given))

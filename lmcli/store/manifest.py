@@ -70,3 +70,8 @@ def read_finished_manifest(folder: Path) -> Manifest | None:
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def tensors_hash(folder: Path) -> str:
+    """Of all the tensor files of a model folder, by which a run knows the model that it started from."""
+    return hashlib.sha256("".join(map(file_hash, sorted(folder.glob("*.safetensors")))).encode()).hexdigest()

@@ -112,11 +112,12 @@ def test_conll_of_raw_text_has_no_gold_column(toy):
 
 
 def test_conll_keeps_its_columns(messages):
-    def answer(tags):
-        return Answered({"p": {"tags": ["X"]}}, "tag", {"text": "New York"}, [(0, 8)], tags)
+    def answer(tags, predicted="X"):
+        return Answered({"p": {"tags": [predicted]}}, "tag", {"text": "New York"}, [(0, 8)], tags)
 
     assert list(conll_sentences(iter([answer(["Y"])]), "p")) == ["New_York Y X\n\n"]
     assert "hold spaces" in messages[0]
+    assert list(conll_sentences(iter([answer(["Y"], None)]), "p")) == ["New_York Y _\n\n"]
     with pytest.raises(InputError, match="record 2 has no gold tags"):
         list(conll_sentences(iter([answer(["Y"]), answer(None)]), "p"))
 

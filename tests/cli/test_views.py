@@ -86,6 +86,7 @@ SPAN = {"answer": "Oslo", "start": 7, "end": 11, "score": 0.5}
             "in [Oslo](LOC 90%).",
         ),
         ("tag", {"tokens": ["Ada", "in"], "tags": ["PROPN", "ADP"]}, "Ada/PROPN in/ADP"),
+        ("tag", {"tokens": ["Ada"], "tags": [None]}, "Ada/?"),
         ("qa", SPAN, "Where? Ada in [Oslo]. 50.0% ━━━━━····· Oslo"),
         ("qa", {"answer": None, "start": None, "end": None, "score": 0.1}, "Where? no answer"),
         ("choice", {"index": 1, "scores": [0.2, 0.8]}, "80.0% ━━━━━━━━·· 1: sun 20.0% ━━········ 0: rain"),

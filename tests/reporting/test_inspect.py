@@ -152,14 +152,11 @@ def test_a_parent_that_was_replaced_is_not_described(toy, tmp_path):
     for name in ("mlm", "ner"):
         shutil.copytree(toy[name], tmp_path / name)
 
-    def change(name, settings, started):
-        manifest = json.loads((path := tmp_path / name / "lmcli.json").read_text())
-        path.write_text(json.dumps(manifest | {"settings": manifest["settings"] | settings, "started": started}))
-
-    change("mlm", {}, 1.0)
-    change("ner", {"model": "mlm"}, 2.0)  # as typed in another working folder
+    manifest = json.loads((path := tmp_path / "ner" / "lmcli.json").read_text())
+    manifest["settings"]["model"] = "mlm"  # as typed in another working folder
+    path.write_text(json.dumps(manifest))
     assert lmcli.inspect(tmp_path / "ner")["lineage"][0]["path"] == str(tmp_path / "mlm")
-    change("mlm", {}, 3.0)
+    shutil.copytree(toy["nsp"], tmp_path / "mlm", dirs_exist_ok=True)
     assert lmcli.inspect(tmp_path / "ner")["lineage"][0] == {"path": "mlm"}
 
 
