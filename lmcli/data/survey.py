@@ -63,7 +63,11 @@ def survey(data: str | Path, options: ReadOptions, shape: Shape | None = None) -
             raise
         raise NoLabelsError(error.cause, error.path) from None
     everything = [path for paths in located.values() for path in paths]
-    found: Shape | None = shape or (None if is_pipe(data) else data_shape(data, options) or "text")
+    found = shape
+    if shape is None and not is_pipe(data) and (found := data_shape(data, options)) is None:
+        if not (options.label_column or options.label_separator):
+            raise NoLabelsError("is plain text, which has no labels.", str(data))
+        found = "text"
     read: dict[str, list[Record]] = {name: [] for name in located}
     for name, paths in located.items():
         for path in paths:

@@ -124,10 +124,10 @@ def _read(source: Source, input_format: str, shape: Shape | None, options: ReadO
     try:
         convert = _converter(names, sound, source, shape, options) if sound else None
     except InputError:
-        if len(sound) == len(rows):
-            raise
-        # A malformed row is the likelier cause.
-        rows, convert = [row for row in rows if row.error], None
+        for row in rows:
+            if row.error:  # the likelier cause
+                raise InputError(row.error.cause, row.file or source.name, row.line) from None
+        raise
     return shape, list(to_records(rows, source, convert or (lambda row: Record(row.fields, source.name, row.line))))
 
 

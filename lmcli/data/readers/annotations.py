@@ -158,7 +158,7 @@ def _entity(item: Any, text: str) -> Span:
         kind, quoted = _first(item, ("type", "label", "labels", "entity", "tag")), field(item, "text")
     elif isinstance(item, list) and len(item) == 3:
         start, end, kind = (*item[1:], item[0]) if isinstance(item[0], str) else item
-    start, end = (int(float(at)) if re.fullmatch(r"[0-9]{1,12}(\.0)?", str(at)) else at for at in (start, end))
+    start, end = (int(float(str(at))) if re.fullmatch(r"[0-9]{1,12}(\.0)?", str(at)) else at for at in (start, end))
     if type(start) is not int or type(end) is not int or (kind := label_text(kind)) is None:
         raise InputError('an entity must look like {"start": 0, "end": 4, "type": "PER"} or [0, 4, "PER"].')
     if isinstance(quoted, str):

@@ -147,3 +147,14 @@ def test_nested_entities_below_comments_with_tabs(read):
 )
 def test_the_shape_is_told_with_no_task(write, content, shape):
     assert detect_shape(write("a.txt", content), ReadOptions()) == shape
+
+
+@pytest.mark.parametrize(
+    ("content", "shape"),
+    [
+        ("id,text\n1,我住在北京\n\n2,他去了上海\n", "tagged"),
+        ("sentence,word,label\nby the river bank,bank,a\nby the river bank,river,b\n", None),
+    ],
+)
+def test_rows_that_only_look_like_words_stay_apart(write, content, shape):
+    assert sum(bool(record.text) for record in stream_records(write("a.csv", content), ReadOptions(), shape=shape)) == 2
