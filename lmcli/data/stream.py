@@ -12,6 +12,7 @@ from lmcli.data.shard_files import DOCUMENT_START, SENTENCE_START, SEPARATOR, WO
 __all__ = ["DOCUMENT_START", "SENTENCE_START", "SEPARATOR", "WORD_START", "TextSize", "TokenStream"]
 
 _COUNTED_AT_ONCE = 1 << 20
+_SAMPLED_RUN = 1024
 
 
 class TextSize(NamedTuple):
@@ -72,6 +73,11 @@ class TokenStream:
         if index < 0:
             return 0
         return min(self._starts[index] + shard_position - self._origins[index], self._starts[index + 1])
+
+    def spread_sample(self, size: int) -> np.ndarray:
+        """The ids of about `size` tokens, in runs from all over the stream; all of them, if it has no more."""
+        step = max(_SAMPLED_RUN, len(self) * _SAMPLED_RUN // size)
+        return np.concatenate([self.read(start, start + _SAMPLED_RUN)[0] for start in range(0, len(self), step)])
 
     def unigram_counts(self, vocab_size: int) -> np.ndarray:
         """How often each id occurs, separators included."""

@@ -82,6 +82,12 @@ class Ranks:
             distributed.all_reduce(tensor, distributed.ReduceOp.MAX, self.control)
         return tensor.tolist()
 
+    def copy_from_leader(self, tensor: Tensor) -> None:
+        """Of a tensor on the CPU."""
+        if self.count > 1:
+            with self._exchanging():
+                distributed.broadcast(tensor, 0, self.control)
+
     def sum_in_place(self, tensor: Tensor) -> None:
         if self.count > 1:
             with self._exchanging():

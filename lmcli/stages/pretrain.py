@@ -16,6 +16,7 @@ from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
 from lmcli.model.architectures import SIZES, new_config, template_style
 from lmcli.model.config import Head, ModelConfig
+from lmcli.model.head_start import can_have_head_start, give_head_start
 from lmcli.model.initialisation import new_network, set_output_bias, with_new_heads
 from lmcli.model.network import Network
 from lmcli.runtime.device import measure_flops
@@ -35,8 +36,10 @@ from lmcli.training.recipes import Recipe, continuing_recipe, default_architectu
 
 _SHAPE_OPTIONS = ("size", "arch", "layers", "width", "heads")
 _PUBLISHED_POSITIONS = 512
-# Evaluations before the last look at about this many batches, so that they cost little of the run.
-_BATCHES_PER_GLANCE = 8
+# Evaluations before the last look at a few batches, so that together they take about 2% of a short run.
+_MOST_BATCHES_PER_GLANCE = 8
+_STEPS_PER_GLANCED_BATCH = 150
+_HEAD_START_TOKENS = 2_000_000
 _WATCHED_METRICS = ("loss", "mask_loss", "nsp_loss", "nsp_accuracy")
 
 
@@ -81,7 +84,9 @@ class _Pretraining(TrainingRun):
 
     def _open_corpus(self, sources: list[str], origin: Path) -> None:
         options = self.options
-        self.reading = CorpusOptions(options.input_format, options.encoding, options.text_columns, options.documents)
+        self.reading = CorpusOptions(
+            options.input_format, options.encoding, options.text_columns, options.documents, options.sheet
+        )
         if not sources:
             manifest = read_manifest(origin)
             if manifest is None or "corpus" not in manifest.settings:
@@ -192,6 +197,7 @@ class _Pretraining(TrainingRun):
             "dev": self.dev and self.dev.sources,
             **draft,
             "plan": plan,
+            "estimated_steps": steps,
             "estimated_seconds": round(seconds),
         }
 
@@ -206,7 +212,18 @@ class _Pretraining(TrainingRun):
         has_new_output = self.source is None or "lm" not in self.trained.config.heads
         if has_new_output and options.recipe == "fast" and not config.causal:
             set_output_bias(network, unigram_log_probs(self.counts))
+        if self.source is None and options.recipe == "fast" and can_have_head_start(config):
+            self._give_head_start(network)
         return network
+
+    def _give_head_start(self, network: Network) -> None:
+        """The leader's, since ranks on other processors would round it otherwise and never agree again."""
+        ranks = self.placement.ranks
+        if ranks.is_leader:
+            sample = self.train.spread_sample(_HEAD_START_TOKENS)
+            give_head_start(network, sample, unigram_log_probs(self.counts), self.options.seed)
+        for weight in network.parameters():
+            ranks.copy_from_leader(weight.data)
 
     def _usable_held_out(self, judge: PretrainingTask) -> TokenStream | None:
         try:
@@ -222,6 +239,7 @@ class _Pretraining(TrainingRun):
         task, judge = self._task(settings, settings["mask_rate"]), self._task(settings, EVALUATION_MASK_RATE)
         order = Order(task.window_count(self.train), settings["plan"]["batch"], self.options.seed)
         held_out, unigram = self._usable_held_out(judge), unigram_log_probs(self.counts)
+        glanced = min(_MOST_BATCHES_PER_GLANCE, 1 + settings.get("estimated_steps", 10**9) // _STEPS_PER_GLANCED_BATCH)
 
         def examples_at(step: int) -> list[Example]:
             windows = order.across_epochs(step)
@@ -230,7 +248,7 @@ class _Pretraining(TrainingRun):
         def evaluate(at_end: bool) -> dict[str, Any]:
             if held_out is None:
                 return {}
-            every = 1 if at_end else max(1, judge.window_count(held_out) // (_BATCHES_PER_GLANCE * order.batch))
+            every = 1 if at_end else max(1, judge.window_count(held_out) // (glanced * order.batch))
             report = judge.evaluate(held_out, Runner(network, self.placement.ranks), unigram, every)
             metrics = {name: value for name, value in report.metrics.items() if at_end or name in _WATCHED_METRICS}
             return metrics | {f"baseline_{name}": value for name, value in report.baseline.items()}

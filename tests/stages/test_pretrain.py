@@ -2,6 +2,7 @@ import json
 import math
 from pathlib import Path
 
+import openpyxl
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -160,3 +161,23 @@ def test_a_model_goes_only_with_its_own_tokenizer_and_direction(toy):
         lmcli.pretrain("mlm", toy["corpus"], model=toy["mlm"], tokenizer=other)
     with pytest.raises(InputError, match="is an encoder"):
         lmcli.pretrain("clm", toy["corpus"], model=toy["mlm"])
+
+
+def test_each_sheet_of_a_workbook_is_a_corpus_of_its_own(pretrain, tmp_path):
+    book = openpyxl.Workbook()
+    for name, row in {"one": "a b c", "two": "d e"}.items():
+        sheet = book.create_sheet(name)
+        for cell in ["text", *[row] * 20]:
+            sheet.append([cell])
+    book.save(corpus := tmp_path / "book.xlsx")
+    plans = [pretrain("clm", corpus, sheet=sheet, dry_run=True) for sheet in ("one", "two")]
+    letters = [set("".join(plan["examples"][0]["tokens"])) & set("ad") for plan in plans]
+    assert "a" in letters[0]
+    assert "a" not in letters[1]
+
+
+@pytest.mark.parametrize("objective", ["mlm", "clm"])
+def test_the_fast_recipe_starts_from_the_corpus_and_learns_from_context_in_few_steps(pretrain, objective):
+    metrics = pretrain(objective, width=128, heads=2, layers=1, steps=25)["metrics"]
+    loss = "loss" if objective == "clm" else "mask_loss"
+    assert metrics[loss] < metrics[f"baseline_{loss}"] - 1
