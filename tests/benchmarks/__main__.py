@@ -1,0 +1,51 @@
+"""lmcli beside its peers on the CPU: python -m tests.benchmarks [NAME...]. docs/performance.md has the methods."""
+
+import argparse
+import os
+import platform
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from tests.benchmarks import finetuning, generation, prediction, pretraining, steps, tokenizing
+from tests.benchmarks.harness import MissingData
+
+BENCHMARKS = {
+    "mlm-step": steps.mlm_mini,
+    "mlm-step-base": steps.mlm_base,
+    "clm-step": steps.clm_mini,
+    "predict": prediction.dev_set,
+    "first-answer": prediction.first_answer,
+    "generate": generation.run,
+    "tokenize": tokenizing.run,
+    "finetune": finetuning.run,
+    "clm-race": pretraining.clm_race,
+    "mlm-race": pretraining.mlm_race,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"Of {', '.join(BENCHMARKS)}. Default: all.")
+    parser.add_argument("--repeats", type=int, help="Turns for each contestant of the short benchmarks.")
+    parser.add_argument("--seconds", type=float, default=600, help="The length of a pretraining race.")
+    parser.add_argument("--peer-lr", type=float, help="To tune the peer of finetune or of a race.")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="Keep the models that are trained, in a new folder.")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]}")
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "tokenizers"))
+    print(f"{os.cpu_count()} cores, {platform.machine()}; {libraries}. Columns: median time, peak memory, ratio.")
+    for name in options.names or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = (options.keep or Path(temporary)).absolute() / name
+            folder.mkdir(parents=True)
+            os.environ["LMCLI_DIR"] = str(folder / "runs")
+            try:
+                BENCHMARKS[name](folder, options)
+            except MissingData as reason:
+                print(f"\n{name} is skipped: {reason}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""A text file into token shards, against the tokenizers library alone on lines that are already in memory."""
+
+from functools import partial
+
+import tokenizers
+
+import lmcli
+from tests.benchmarks.harness import OWN, data_path, show, take_turns
+
+TEXT, COPIES = "wikitext-103-head/wiki.train.tokens", 5
+
+
+def bare_run(tokenizer_folder, corpus, method):
+    encode = getattr(tokenizers.Tokenizer.from_file(f"{tokenizer_folder}/tokenizer.json"), method)
+    lines = corpus.read_text().splitlines(keepends=True)
+
+    def turn():
+        batches = (lines[start : start + 1000] for start in range(0, len(lines), 1000))
+        return sum(len(encoding) for batch in batches for encoding in encode(batch, add_special_tokens=False))
+
+    return turn
+
+
+def own_run(tokenizer_folder, corpus, out):
+    tokenize = lmcli.tokenize_corpus
+    return lambda: tokenize(corpus, tokenizer=tokenizer_folder, out=out, overwrite=True)["tokens"]
+
+
+def run(folder, options):
+    tokenizer = lmcli.tokenize_train([data_path(TEXT)], vocab=8192, out=folder / "tokenizer")["path"]
+    corpus = folder / "corpus.txt"
+    corpus.write_bytes(data_path(TEXT).read_bytes() * COPIES)
+    contestants = {name: partial(bare_run, tokenizer, corpus, name) for name in ("encode_batch", "encode_batch_fast")}
+    results = take_turns(
+        contestants | {OWN: partial(own_run, tokenizer, corpus, folder / "shards")}, options.repeats or 3
+    )
+    show(f"Tokenizing {corpus.stat().st_size / 1e6:.0f} MB", results, "{:,} tokens".format)
