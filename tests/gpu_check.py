@@ -1,183 +1,141 @@
-"""`make gpu-check`: the kernels and every stage on a GPU against the CPU, then timings.
+"""`make gpu-check`: checks on a GPU, then the speed table and the sweep of tile settings.
 
-It needs no network, no install and no pytest. `--device cpu --precision bf16` rehearses it without a GPU.
+Each part has a process and a time limit of its own, since a fault on a GPU spoils every later call of its process.
+It needs no network, no install and no pytest. `--device cpu --precision bf16` rehearses it at toy sizes.
 """
 
 import argparse
 import contextlib
-import importlib.util
+import importlib
+import json
 import os
+import signal
+import subprocess
 import sys
 import tempfile
 import time
 import traceback
-from functools import partial
 from pathlib import Path
 
-import torch
-
-import lmcli
-from lmcli.kernels.backends import choose_attention
-from lmcli.kernels.check import TOLERANCES, self_check
-from lmcli.runtime.device import choose_hardware
-from tests.benchmarks import attention as attention_benchmark
-from tests.toy import SMALL, build_models
-
-# A check that would start later than this is skipped, and says so: the whole must end within 8 minutes.
-LAST_START_SECONDS = 400
-STAGE_TOLERANCE = 0.05
-
-
-def leaves(value):
-    if isinstance(value, dict | list):
-        return [leaf for part in (value.values() if isinstance(value, dict) else value) for leaf in leaves(part)]
-    return [value]
-
-
-def agreement(found, expected, tolerance=STAGE_TOLERANCE):
-    """Floats must be close; labels, tokens and offsets must be equal."""
-    error = 0
-    for ours, theirs in zip(leaves(found), leaves(expected), strict=True):
-        distance = abs(ours - theirs) / max(1, abs(theirs)) if isinstance(theirs, float) else float(ours != theirs)
-        assert distance < tolerance, f"{found} against {expected}"
-        error = max(error, distance)
-    return f"differs by {error:.1e}"
+# Where each part's checks come from, and its seconds. These sets each end within ten minutes:
+# kernels stages step; bert gpt2; attention tiles.
+PARTS = {
+    "kernels": ("tests.gpu.checks:kernel_checks", 120),
+    "stages": ("tests.gpu.checks:stage_checks", 160),
+    "step": ("tests.gpu.step_checks:step_checks", 300),
+    "attention": ("tests.benchmarks.gpu.attention:attention_rows", 90),
+    "bert": ("tests.benchmarks.gpu.steps:bert_rows", 370),
+    "gpt2": ("tests.benchmarks.gpu.steps:gpt2_rows", 210),
+    "tiles": ("tests.benchmarks.gpu.tile_sweep:sweep", 490),
+}
+AIMS = {
+    "attention-512": ("attention at length 512, against the best of flash and cuDNN", "1.0x"),
+    "attention-1024": ("attention at length 1,024, against the same", "1.0x"),
+    "attention-sst2": ("attention with dropout on lengths like SST-2's, against PyTorch's best", "1.5x"),
+    "attention-wnut17": ("attention with dropout on lengths like wnut17's, against the same", "1.5x"),
+    "bert-eager": ("BERT-base MLM, compiled, against transformers eager", "2x"),
+    "bert-compiled": ("BERT-base MLM, compiled, against transformers compiled", "1.3x"),
+    "bert-both-eager": ("BERT-base MLM, eager, against transformers eager", "none"),
+    "gpt2": ("GPT-2 124M at context 1,024, compiled", "470,000 tokens/s"),
+}
 
 
-def check_kernel(backend, device, dtype, head_size, dropout):
-    error = self_check(backend, device, dtype, head_size, dropout=dropout)
-    assert error < TOLERANCES[dtype], f"relative error {error:.1e}"
-    return f"relative error {error:.1e}"
+def run_checks(checks, record):
+    """Run each (name, check), whatever becomes of the others. `record` is told what failed and what was measured."""
+    from tests.gpu.bench import Figure, Skipped
 
-
-def kernel_checks(hardware):
-    device, dtype = hardware.device, hardware.dtype
-    cases = [("torch", dtype, 64, True)]
-    if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
-        cases += [("torch-flash", dtype, 64, True), ("triton", torch.float16, 64, False)]
-        cases += [("triton", dtype, head_size, True) for head_size in (64, 32, 128)]
-    for backend, precision, head_size, dropout in cases:
-        name = f"{backend} attention, {precision}, heads of {head_size}"
-        yield name, partial(check_kernel, backend, device, precision, head_size, dropout)
-
-
-def stage_checks(toy, place):
-    def against_cpu(stage, **changes):
-        return lambda: agreement(stage(**place | changes), stage(device="cpu"))
-
-    def pretrain(objective, **options):
-        settings = {"tokenizer": toy["tokenizer"], "steps": 12, "dropout": 0.0, **SMALL, "layers": 2}
-        return lmcli.pretrain(objective, toy["corpus"], **settings | options)["metrics"]["loss"]
-
-    def finetune(task, data, **options):
-        return lmcli.finetune(task, toy[data], model=toy["mlm"], steps=12, dropout=0.0, **options)["metrics"]["loss"]
-
-    def evaluate(task, **options):
-        return lmcli.evaluate(model=toy[task], **options)["metrics"]["loss"]
-
-    def predict(model, task, text, **options):
-        extra = {"nsp": {"text_pair": "So ko ko."}, "mlm": {"top": 1}}.get(task, {})
-        return next(lmcli.predict(model=toy[model], task=task, text=text, **extra, **options))["prediction"]
-
-    def completions():
-        greedy = partial(predict, "clm", "clm", "So ba", temperature=0, max_new_tokens=2)
-        assert greedy(**place) == greedy(device="cpu")
-        return "the same tokens"
-
-    def with_dropout():
-        losses = [
-            pretrain("nsp", recipe="paper", dropout=0.1, steps=30, lr=1e-3, **where)
-            for where in (place, {"device": "cpu"})
-        ]
-        return agreement(*losses)
-
-    def resumed():
-        with tempfile.TemporaryDirectory() as out:
-            options = {"tokenizer": toy["tokenizer"], "steps": 12, "out": out, "resume": True, **SMALL, **place}
-            assert lmcli.pretrain("clm", toy["corpus"], stop_after=1e-3, **options)["kind"] == "checkpoint"
-            loss = lmcli.pretrain("clm", toy["corpus"], **options)["metrics"]["loss"]
-        return agreement(loss, pretrain("clm", layers=1, **place), tolerance=1e-3)
-
-    def gradients():
-        findings = lmcli.doctor(**place)
-        assert findings["ok"], findings
-        return findings["relative_errors"]
-
-    yield "a model's gradients against float64", gradients
-    for objective in ("mlm", "clm", "nsp"):
-        yield f"pretrain {objective}", against_cpu(partial(pretrain, objective))
-    yield "pretrain with dropout", with_dropout
-    yield "pretrain through PyTorch's attention", against_cpu(partial(pretrain, "mlm"), attention="torch")
-    yield "pretrain in fp16", against_cpu(partial(pretrain, "clm"), precision="fp16")
-    yield "stop and resume", resumed
-    for task, data in (("classify", "reviews"), ("ner", "entities")):
-        yield f"finetune {task}", against_cpu(partial(finetune, task, data))
-    for task in ("mlm", "clm", "nsp", "classify", "ner"):
-        yield f"eval {task}", against_cpu(partial(evaluate, task))
-    for model, task in [
-        *((task, task) for task in ("classify", "ner", "mlm", "nsp")),
-        ("clm", "score"),
-        ("mlm", "embed"),
-    ]:
-        text = "So ba [MASK] ba" if task == "mlm" else "So ze ba ko ra mi"
-        yield f"predict {task}", against_cpu(partial(predict, model, task, text))
-    yield "predict clm", completions
-    if torch.cuda.device_count() > 1:
-        yield "pretrain on two GPUs", against_cpu(partial(pretrain, "mlm"), gpus=2)
-
-
-def timings(hardware):
-    device = ["--device", hardware.device.type]
-    yield "attention timings", partial(attention_benchmark.main, device)
-    if importlib.util.find_spec("transformers") is None:
-        print("transformers is not installed, so there is no training step to compare with.")
-        return
-    from tests.benchmarks import mlm_step
-
-    shape = ["--size", "tiny", "--batch", "2"]
-    if hardware.device.type == "cuda":
-        is_large = torch.cuda.get_device_properties(hardware.device).total_memory > 40e9
-        shape = ["--size", "base", "--batch", "64" if is_large else "8", "--length", "512"]
-    yield "MLM step timings", partial(mlm_step.main, device + shape)
-
-
-def run_all(checks, started):
-    """The names of the checks that did not pass."""
-    failed = []
     for name, check in checks:
-        if time.monotonic() - started > LAST_START_SECONDS:
-            print(f"SKIP  {name}: out of time")
-            failed.append(name)
-            continue
+        began = time.monotonic()
         try:
-            print(f"ok    {name}: {check() or 'above'} [{time.monotonic() - started:.0f} s]", flush=True)
+            outcome = check()
+        except Skipped as reason:
+            print(f"skip  {name}: {reason}", flush=True)
         except Exception:
             print(f"FAIL  {name}\n{traceback.format_exc(limit=-4)}", flush=True)
-            failed.append(name)
-    return failed
+            record({"failed": name})
+        else:
+            print(f"ok    {name} [{time.monotonic() - began:.0f} s]: {outcome}", flush=True)
+            if isinstance(outcome, Figure):
+                record({"row": outcome.row, "text": outcome.text})
 
 
-def main():
+def work(options):
+    """One part, in its own process."""
+    import torch
+
+    from lmcli.errors import InputError
+    from lmcli.runtime.device import choose_hardware
+    from tests.gpu.bench import Bench, Skipped
+
+    (part,), folder = options.parts, Path(options.inside)
+
+    def record(entry):
+        with (folder / "outcomes.jsonl").open("a") as file:
+            print(json.dumps(entry), file=file)
+
+    try:
+        hardware = choose_hardware(options.device, options.precision)
+    except InputError as error:
+        return record({"refused": str(error)})
+    print(f"== {part}: {hardware}, {hardware.precision}, torch {torch.__version__}", flush=True)
+    module, function = PARTS[part][0].split(":")
+    try:
+        run_checks(getattr(importlib.import_module(module), function)(Bench(hardware, folder, options.ends_at)), record)
+    except Skipped as reason:
+        print(f"skip  {part}: {reason}")
+    return None
+
+
+def run_part(part, options, scratch):
+    """What the part recorded, and a failure if it crashed or ran out of time."""
+    seconds, folder = options.seconds or PARTS[part][1], scratch / part
+    folder.mkdir()
+    command = [sys.executable, "-u", "-m", "tests.gpu_check", part, "--inside", str(folder)]
+    command += ["--device", options.device, "--precision", options.precision, "--ends-at", str(time.time() + seconds)]
+    environment = os.environ | {"LMCLI_DIR": str(folder / "runs"), "LMCLI_CACHE": str(scratch / "cache")}
+    process = subprocess.Popen(command, cwd=Path(__file__).parents[1], env=environment, process_group=0)
+    try:
+        fault = (status := process.wait(seconds)) and f"ended with status {status}"
+    except subprocess.TimeoutExpired:
+        fault = f"was stopped after {seconds} s; --seconds gives it more"
+    finally:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)  # and the compiler's workers with it
+        process.wait()
+    outcomes = folder / "outcomes.jsonl"
+    entries = list(map(json.loads, outcomes.read_text().splitlines())) if outcomes.exists() else []
+    if fault:
+        print(f"FAIL  {part} {fault}", flush=True)
+    return entries + [{"failed": f"{part} {fault}"}] * bool(fault)
+
+
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--precision", default="auto")
-    place, started = vars(parser.parse_args()), time.monotonic()
-    try:
-        hardware = choose_hardware(**place)
-    except lmcli.InputError as error:
-        sys.exit(f"gpu-check needs a GPU: {error}")
-    print(f"{hardware}, {hardware.precision}, torch {torch.__version__}")
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        os.environ |= {"LMCLI_DIR": f"{scratch}/runs", "LMCLI_CACHE": f"{scratch}/cache"}
-        failed = run_all(kernel_checks(hardware), started)
-        print(choose_attention("auto", hardware.device, hardware.dtype, 64, dropout=True))
-        toy = build_models(Path(scratch))
-        if hardware.device.type == "cuda" and hardware.precision == "bf16" and not failed:
-            place["attention"] = "triton"
-        failed += run_all(stage_checks(toy, place), started)
-        failed += run_all(timings(hardware), started)
-    sys.exit(f"Not passed: {', '.join(failed)}" if failed else 0)
+    parser.add_argument("--seconds", type=int, help="the time limit of each part")
+    parser.add_argument("--inside", help=argparse.SUPPRESS)
+    parser.add_argument("--ends-at", type=float, help=argparse.SUPPRESS)
+    options, entries = parser.parse_args(arguments), []
+    if unknown := [part for part in options.parts if part not in PARTS]:
+        parser.error(f"there is no part {unknown[0]}. Choose from {', '.join(PARTS)}.")
+    if options.inside:
+        return work(options)
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in dict.fromkeys(options.parts or PARTS):
+            entries += run_part(part, options, Path(scratch))
+            if entries and "refused" in entries[-1]:
+                return f"gpu-check needs a GPU: {entries[-1]['refused']}"
+    if figures := {entry["row"]: entry["text"] for entry in entries if "row" in entry}:
+        here = "here" if options.device.startswith("cuda") else "a rehearsal at toy sizes, which means nothing"
+        print(f"\n| work | aim on an H100 | {here} |\n|---|---|---|")
+        for row, (title, aim) in AIMS.items():
+            print(f"| {title} | {aim} | {figures.get(row, 'not measured')} |")
+    failed = [entry["failed"] for entry in entries if "failed" in entry]
+    return f"Not passed: {'; '.join(failed)}" if failed else None
 
 
 if __name__ == "__main__":
-    main()
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that a running part is stopped too
+    sys.exit(main())

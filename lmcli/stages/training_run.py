@@ -1,6 +1,5 @@
 """What pretrain and finetune share: the plan, the run's folder, resuming, and the way a run ends."""
 
-import hashlib
 import json
 import math
 import signal
@@ -22,7 +21,7 @@ from lmcli.stages.models import write_model_card
 from lmcli.stages.options import TrainingOptions
 from lmcli.stages.placement import Placement
 from lmcli.stages.resuming import find_earlier_run, identity_of, resume_command
-from lmcli.store.manifest import Manifest, file_hash
+from lmcli.store.manifest import Manifest, tensors_hash
 from lmcli.store.output import Output, check_output, result_line
 from lmcli.tasks.base import Example
 from lmcli.training.checkpoints import prune
@@ -37,7 +36,7 @@ _FROM_EARLIER = "Mend that, then go on from the last checkpoint, or from the sta
 
 
 def weights_hash(source: ModelSource) -> str:
-    return hashlib.sha256("".join(map(file_hash, sorted(source.folder.glob("*.safetensors")))).encode()).hexdigest()
+    return tensors_hash(source.folder)
 
 
 def with_dropout(config: ModelConfig, rate: float | None) -> ModelConfig:

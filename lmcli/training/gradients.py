@@ -83,13 +83,11 @@ class Gradients:
             self.stop_compiling(f"on rank {index}, {failures[index].decode()}")
 
     def prepare(self, examples: Sequence[Example]) -> Prepared | None:
-        """The host's work for `compute`, on any thread. None if memory ran out: `compute` knows what to do then."""
+        """The host's work for `compute`, on any thread. None if it fails: `compute` then tries for itself."""
         maker, capacity = self.passes, self.capacity
         try:
             return Prepared(maker, capacity, maker.prepare(share_of_rank(examples, self.ranks), capacity))
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
+        except Exception:  # whether to make room, stop compiling or raise is decided in one place
             return None
 
     def _clear(self) -> None:

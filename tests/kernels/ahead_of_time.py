@@ -16,6 +16,9 @@ from lmcli.kernels import triton_interpreter
 from lmcli.kernels.attention import attention
 from lmcli.kernels.layout import packed_layout
 
+# The most that one block may ask for, by compute capability.
+SHARED_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
+
 
 def launches(head_size, dropout, dtype, lengths=(5, 70), heads=4, key_heads=2):
     """The kernel and arguments of each launch in a forward and backward pass, by the kernel's name."""

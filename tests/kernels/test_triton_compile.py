@@ -9,10 +9,7 @@ from lmcli.kernels.tiles import TILES
 
 triton = pytest.importorskip("triton")
 
-from tests.kernels.ahead_of_time import compile_launch, launches, spilled_bytes  # noqa: E402
-
-# The most that one block may ask for, by compute capability.
-SHARED_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
+from tests.kernels.ahead_of_time import SHARED_BYTES, compile_launch, launches, spilled_bytes  # noqa: E402
 
 
 def configurations():

@@ -66,9 +66,9 @@ def test_resuming_gives_the_same_bits(toy, tmp_path, monkeypatch):
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
 
 
-def failing_at(step, error):
+def failing_at(calls, error):
     def fail(count):
-        if count == step:
+        if count in calls:
             raise error
 
     return fail
@@ -76,7 +76,7 @@ def failing_at(step, error):
 
 def test_an_error_on_the_thread_waits_for_its_step(toy, tmp_path, monkeypatch):
     work_ahead(monkeypatch)
-    preparing_threads(monkeypatch, failing_at(4, lmcli.InputError("this shard cannot be read.")))
+    preparing_threads(monkeypatch, failing_at(range(4, 99), lmcli.InputError("this shard cannot be read.")))
     steps = []
     with after_each_step(steps.append), pytest.raises(lmcli.InputError, match="shard cannot be read"):
         pretrain(toy, tmp_path / "run")
@@ -86,7 +86,7 @@ def test_an_error_on_the_thread_waits_for_its_step(toy, tmp_path, monkeypatch):
 def test_a_step_for_which_the_thread_lacked_memory_is_prepared_again(toy, tmp_path, monkeypatch):
     work_ahead(monkeypatch)
     pretrain(toy, tmp_path / "whole")
-    threads = preparing_threads(monkeypatch, failing_at(4, torch.OutOfMemoryError("CUDA out of memory")))
+    threads = preparing_threads(monkeypatch, failing_at([4], torch.OutOfMemoryError("CUDA out of memory")))
     pretrain(toy, tmp_path / "short")
     assert len(threads) == 7
     assert weights(tmp_path / "short") == weights(tmp_path / "whole")

@@ -59,10 +59,9 @@ def stored(folder):
 @pytest.mark.parametrize(
     ("name", "arch", "backend", "changes"),
     [
-        ("nsp", "bert", "torch", {}),
-        ("clm", "llama", "torch", {"tied": False}),
         ("mlm", "modernbert", "torch", {"layers": 2, "windows": (None, 5)}),
-        pytest.param("mlm", "modernbert", "triton", {"layers": 3, "windows": (None, 5, 5)}, marks=needs_interpreter),
+        pytest.param("nsp", "bert", "triton", {}, marks=needs_interpreter),
+        pytest.param("clm", "llama", "triton", {"layers": 2, "windows": (None, 5)}, marks=needs_interpreter),
     ],
 )
 def test_forward_and_loss_are_one_graph_that_gives_the_eager_result(counter, name, arch, backend, changes):

@@ -3,9 +3,11 @@ import shlex
 import shutil
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 
 import lmcli
 from lmcli.stages import training_run
@@ -57,7 +59,8 @@ def test_the_best_epoch_is_kept_across_a_resume(toy, tmp_path):
     assert scored["metrics"] == pytest.approx(resumed["metrics"])
 
 
-def test_the_loss_scale_of_fp16_is_resumed(toy, tmp_path):
+def test_the_loss_scale_of_fp16_is_resumed(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=2**22))
     options = {"precision": "fp16", "dropout": 0.1, "batch": 1, "save_every": 1, "keep_checkpoints": 1}
 
     def scaler(folder):
@@ -68,7 +71,7 @@ def test_the_loss_scale_of_fp16_is_resumed(toy, tmp_path):
     with stopping_at(3):
         finetune(toy, tmp_path / "broken", **options)
     finetune(toy, tmp_path / "broken", resume=True, **options)
-    assert scaler(tmp_path / "whole")["scale"] < 65536, "no step overflowed, so this shows nothing"
+    assert scaler(tmp_path / "whole")["scale"] < 2**22, "no step overflowed, so this shows nothing"
     assert scaler(tmp_path / "broken") == scaler(tmp_path / "whole")
     assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
 
