@@ -54,6 +54,7 @@ _PANELS: dict[str, dict[str, tuple[str | None, str]]] = {
         "label_words": ("WORDS", "The word for each label, such as 0=terrible,1=great. Default: the label."),
         "shots": ("K", "Solved examples before each question. eval takes a list, such as 0,1,4,16."),
         "examples": ("FILE", "Labelled data to draw those from. Default: the train split."),
+        "calibrate": (None, "Take out the model's leaning to some label words, as measured on an empty text."),
     },
     "Tokenizer": {
         "vocab": ("N", "The most tokens in the vocabulary."),
