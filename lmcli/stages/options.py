@@ -132,6 +132,7 @@ class PromptOptions(RecordOptions):
     label_words: str | None = None
     shots: str | int | None = None
     examples: str | Path | None = None
+    calibrate: bool = False
     seed: int = 0
 
 
