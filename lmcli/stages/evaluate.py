@@ -8,8 +8,8 @@ from typing import Any
 from lmcli import events
 from lmcli.data.corpus import CorpusOptions
 from lmcli.data.readers import NoLabelsError, stream_records
-from lmcli.data.records import Shape
-from lmcli.data.splits import Split, evaluation_split, split_files, training_splits
+from lmcli.data.records import ReadOptions, Shape
+from lmcli.data.splits import Split, evaluation_split, has_splits, split_files, training_splits
 from lmcli.data.stream import TokenStream
 from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
@@ -115,7 +115,9 @@ class _Scoring:
         data, settings, asked = self._own("data"), self.source.settings, self.options.split
         reading = stored_reading(settings)
         events.note(f"Data: {data}, which the model was fine-tuned on.")
-        if asked in (None, "test") and Path(data).is_dir() and split_files(Path(data), "test"):
+        if self.options.reading != ReadOptions():
+            events.warn("It is read as it was then. Flags for columns and formats apply only to DATA that you name.")
+        if asked in (None, "test") and has_splits(data) and split_files(Path(data), "test"):
             try:
                 return evaluation_split(data, shape, reading, split="test")
             except NoLabelsError:
@@ -163,7 +165,9 @@ class _Scoring:
             # Published perplexities read a file as one stream; our own models, as they read their corpus.
             as_published = self.task == "clm" and not settings.get("shape")
             documents = options.documents or ("file" if as_published else None)
-            reading = CorpusOptions(options.input_format, options.encoding, options.text_columns, documents)
+            reading = CorpusOptions(
+                options.input_format, options.encoding, options.text_columns, documents, options.sheet
+            )
             shards = shared_shards([str(self.data)], self.source.tokenizer, reading, *common)
             return "test", shards.stream(), shards.documents_rule
         sources = settings.get("dev") or self._own("corpus")

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from lmcli import events
 from lmcli.data.records import Record
-from lmcli.data.splits import Split, evaluation_split
-from lmcli.data.textfile import STDIN
+from lmcli.data.splits import Split, evaluation_split, has_splits
 from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
 from lmcli.stages.inputs import ModelSource
@@ -18,12 +17,11 @@ from lmcli.tasks.report import Report
 
 
 def _default_examples(data: str | Path, scored: Split, task: str, options: EvalOptions) -> list[Record]:
-    is_one_file = str(data) == STDIN or (Path(data).exists() and not Path(data).is_dir())
-    if is_one_file or scored.name == "train":
+    if not has_splits(data) or scored.name == "train":
         events.note("The shots come from the scored data, and never hold the question. --examples names other data.")
         return scored.records
     try:
-        return read_examples(data, task, options)
+        return read_examples(data, data, task, options)
     except InputError as error:
         cause = f"{error.cause} The shots come from the train split, unless --examples names a file."
         raise InputError(cause, error.path, error.line) from None
@@ -37,7 +35,7 @@ def prompted_reports(
     split = evaluation_split(data, shape_of(task), options.reading, split=options.split)
     records, examples, protocol = single_labelled(split.records), [], {}
     if options.examples is not None:
-        examples = read_examples(options.examples, task, options)
+        examples = read_examples(options.examples, data, task, options)
     elif plan.wants_shots:
         examples = _default_examples(data, split, task, options)
     if options.extremes is not None:
@@ -48,7 +46,7 @@ def prompted_reports(
     actual, reports = questions.answers(records), []
     for count in counts:
         runner.activity = f"Scoring, {count}-shot"
-        asker = Prompted(source.tokenizer, length, config.causal, questions, shots, count)
+        asker = Prompted(source.tokenizer, length, config.causal, questions, shots, count, calibrate=options.calibrate)
         reports.append(asker.evaluate(records, actual, runner))
         reports[-1].protocol |= protocol | ({"seed": options.seed} if count else {})
     return split.name, reports

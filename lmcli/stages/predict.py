@@ -1,10 +1,13 @@
 """`lmcli predict`: one answer for each record, as the records come."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lmcli import events
+from lmcli.data.readers.annotations import tagged_record, words_record
+from lmcli.data.readers.source import Row
 from lmcli.data.records import Record
 from lmcli.data.tags import Span, spans_from_tags, tags_from_spans
 from lmcli.errors import InputError
@@ -61,11 +64,22 @@ def answer_records(input: str | Path | None = None, **options: Any) -> Iterator[
     check_typed(input, given)
 
     def work(placement: Placement) -> Iterator[Answered]:
-        answered = _predict(input or "-", given, placement)
-        return (_in_context(output, task, record, output[given.output_key]) for output, task, record in answered)
+        for output, task, record in _predict(input or "-", given, placement):
+            yield _in_context(output, task, _with_gold(record, task, given), output[given.output_key])
 
     # From other ranks, they come as lists.
     return map(Answered._make, run_placed(f"{__name__}:answer_records", [input], given, work))
+
+
+def _with_gold(record: Record, task: str, options: PredictOptions) -> Record:
+    """Reading for predict passes over a JSON record's spans and word labels, and whatever is wrong with them."""
+    if task in ("ner", "tag") and record.tags is None and record.entities is None:
+        with suppress(InputError):
+            read = tagged_record if task == "ner" else words_record
+            gold = read(Row(record.fields, record.line), record.source, options.reading)
+            if (gold.text, gold.tokens) == (record.text, record.tokens):
+                return gold
+    return record
 
 
 def _gold_entity_tags(record: Record, words: list[tuple[int, int]]) -> list[str] | None:
@@ -98,16 +112,19 @@ def _in_context(output: dict[str, Any], task: str, record: Record, prediction: P
     return Answered(output, task, seen, words, record.tags)
 
 
-def _prompted(task: str, source: ModelSource, config: ModelConfig, options: PredictOptions) -> Predictor:
+def _prompted(
+    input: str | Path, task: str, source: ModelSource, config: ModelConfig, options: PredictOptions
+) -> Predictor:
     plan = PromptPlan(task, options)
     if plan.counts and len(plan.counts) > 1:
         raise InputError("predict takes one count for --shots. `lmcli eval` compares several.")
     if plan.wants_shots and options.examples is None:
         raise InputError("--shots needs labelled examples to draw from. Name a file with --examples.")
-    examples = [] if options.examples is None else read_examples(options.examples, task, options)
+    examples = [] if options.examples is None else read_examples(options.examples, input, task, options)
     questions, shots, (count,) = plan.prepare(source, examples)
     length = prompt_length(options, source, config)
-    return Prompted(source.tokenizer, length, config.causal, questions, shots, count, options.top, options.min_score)
+    answering = {name: getattr(options, name) for name in ("calibrate", "top", "min_score")}
+    return Prompted(source.tokenizer, length, config.causal, questions, shots, count, **answering)
 
 
 def _predictor(task: str, source: ModelSource, config: ModelConfig, options: PredictOptions) -> Predictor:
@@ -137,7 +154,8 @@ def _predict(
     task = prompted or choose_task(options.task, source, network.config, ("nsp", "score", "embed"))
     check_flags(task, bool(prompted), options)
     placement.check_shared(options.examples)
-    predictor = (_prompted if prompted else _predictor)(task, source, network.config, options)
+    settings = (task, source, network.config, options)
+    predictor = _prompted(input, *settings) if prompted else _predictor(*settings)
     chunks = input_chunks(input, options, task, bool(predictor.takes_pairs))
     runner = Runner(placement.place(network), ranks)
     failures = 0

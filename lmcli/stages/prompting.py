@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lmcli import events
 from lmcli.data.records import Record, Shape
 from lmcli.data.splits import evaluation_split
+from lmcli.data.textfile import logical_suffix
 from lmcli.errors import InputError
 from lmcli.model.config import ModelConfig
 from lmcli.stages.inputs import ModelSource
@@ -23,7 +24,7 @@ def prompted_task(options: EvalOptions | PredictOptions, source: ModelSource, co
     has_options = options.choice_column or getattr(options, "choice", None)
     task = options.task or ("choice" if has_options else "classify")
     if options.prompt is None:
-        return task if task == "choice" and "lm" in config.heads and "choice" not in config.heads else None
+        return task if task == "choice" and "lm" in config.heads and config.classifier is None else None
     if task not in ("classify", "choice"):
         raise InputError(f"--prompt is for classify and choice, and the task here is {task}.")
     if "lm" not in config.heads:
@@ -42,9 +43,11 @@ def single_labelled(records: list[Record]) -> list[Record]:
     return records
 
 
-def read_examples(place: str | Path, task: str, options: PromptOptions) -> list[Record]:
-    # A named file need not be of the input's format.
-    reading = replace(options.reading, input_format=None) if options.examples else options.reading
+def read_examples(place: str | Path, input: str | Path, task: str, options: PromptOptions) -> list[Record]:
+    """Read with the flags of the input; of a file of another type, with only those that name columns."""
+    reading = options.reading
+    if logical_suffix(Path(place)) != logical_suffix(Path(input)):
+        reading = replace(reading, input_format=None, encoding=None, sheet=None)
     return single_labelled(evaluation_split(place, shape_of(task), reading, split="train").records)
 
 

@@ -15,7 +15,7 @@ _TASKS_OF_FLAG = {
     **dict.fromkeys(("overlap", "max_answer_length", "question"), ("qa",)),
     **dict.fromkeys(("choice", "choice_column"), ("choice", _OPTIONS)),
     **dict.fromkeys(("long_text", "multi_label"), ("classify",)),
-    "label_words": (_LABELS,),
+    **dict.fromkeys(("label_words", "calibrate"), (_LABELS,)),
     "extremes": ("classify", _LABELS),
     "stride": ("clm",),
     "top": ("classify", "qa", "choice", "mlm", *_PROMPTED),
@@ -43,5 +43,3 @@ def check_flags(task: str, is_prompted: bool, options: EvalOptions | PredictOpti
         if name in _TASKS_OF_FLAG:
             raise InputError(misfit)
         events.warn(f"{misfit} It has no effect.")
-    if task in ("mlm", "nsp", "clm") and isinstance(options, EvalOptions) and options.sheet is not None:
-        raise InputError(f"--sheet is for labelled data, and {task} reads a corpus.")

@@ -23,6 +23,8 @@ from lmcli.tasks.reporting import choice_report, label_report
 from lmcli.tasks.shots import BETWEEN_SHOTS, Shot, balanced_order, question_key, shots_for
 from lmcli.tasks.supervised import log_softmax
 
+_NO_CONTENT = ("N/A", "")
+
 
 @dataclass(frozen=True)
 class Questions:
@@ -75,6 +77,8 @@ class Prompted(Predictor):
         questions: Questions,
         shots: Sequence[Shot] = (),
         shot_count: int = 0,
+        *,
+        calibrate: bool = False,
         top: int | None = None,
         min_score: float | None = None,
     ):
@@ -91,12 +95,14 @@ class Prompted(Predictor):
         self._most_shots = len(list(takewhile(lambda end: end < self._room, ends)))
         opening = "".join(shot.text for shot in shots[: self._most_shots]) + questions.prompt.opening
         self._likelihoods = DecoderBlanks(tokenizer, max_length, opening) if causal else EncoderBlanks(tokenizer)
+        self._calibrate = calibrate
+        self._bias: np.ndarray | None = None
         self._shots_used: Counter[int] = Counter()  # records, by the number that they got
 
     def problem(self, record: Record) -> str | None:
         return self.questions.problem(record)
 
-    def _blank(self, record: Record) -> Blank:
+    def _blank(self, record: Record, is_counted: bool = True) -> Blank:
         """What does not fit loses whole shots, the last first. Only with none left is the question cut."""
         (before, after), options = self.questions.prompt.around_blank(record), self.questions.options(record)
         shots = shots_for(question_key(before, after, options), self._shots, self._most_shots)
@@ -107,12 +113,20 @@ class Prompted(Predictor):
                 break
             while excess > 0 and shots:
                 excess -= self._size(shots.pop())
-        self._shots_used[len(shots)] += 1
-        self.cut_count += excess > 0
+        self._shots_used[len(shots)] += is_counted
+        self.cut_count += is_counted and excess > 0
         return blank.cut(self._room) if excess > 0 else blank
 
     def _log_likelihoods(self, records: Sequence[Record], run: Run) -> list[np.ndarray]:
         return list(self._likelihoods(map(self._blank, records), run))
+
+    def _log_probs(self, likelihoods: np.ndarray, run: Run) -> np.ndarray:
+        """Calibration divides by what each label gets when the record's fields say nothing."""
+        if self._calibrate and self._bias is None:
+            empty = (dict.fromkeys(self.questions.prompt.fields, text) for text in _NO_CONTENT)
+            blanks = [self._blank(Record(fields, "", 0, fields.get("text")), is_counted=False) for fields in empty]
+            self._bias = np.logaddexp.reduce(list(map(log_softmax, self._likelihoods(blanks, run))))
+        return log_softmax(likelihoods if self._bias is None else likelihoods - self._bias)
 
     def _shot_figures(self) -> dict[str, Any]:
         used = self._shots_used
@@ -134,9 +148,13 @@ class Prompted(Predictor):
 
     def evaluate(self, records: Sequence[Record], actual: Sequence[int], run: Run) -> Report:
         likelihoods = self._log_likelihoods(records, run)
-        log_probs, prompt, words = list(map(log_softmax, likelihoods)), self.questions.prompt, self.questions.words
+        log_probs = [self._log_probs(values, run) for values in likelihoods]
+        prompt, words = self.questions.prompt, self.questions.words
         if words:
             report = label_report(records, actual, np.stack(log_probs), list(words))
+            if len(set(actual)) > 1 and len({values.argmax() for values in log_probs}) == 1:
+                way_out = "Try other --label-words" + ("" if self._calibrate else ", or --calibrate")
+                events.warn(f"With {self._shot_count} shots, every example got the same label. {way_out}.")
         else:
             report = choice_report(records, actual, log_probs)
             # A sum favours short options. Where the text goes on after them, it has no one length to divide by.
@@ -145,16 +163,16 @@ class Prompted(Predictor):
                 picks = [(values / sizes).argmax() for values, sizes in zip(likelihoods, lengths, strict=True)]
                 report.statistics.append(means(normalised_accuracy=np.equal(picks, actual)))
                 report.metrics |= report.statistics[-1].values()
-        asked = {"prompt": prompt.template, "label_words": words}
+        asked = {"prompt": prompt.template, "label_words": words, "calibrated": self._calibrate}
         report.protocol |= {key: value for key, value in asked.items() if value} | self._shot_figures()
         report.protocol |= {"max_length": self.max_length, "truncated": self.cut_count}
         self.report_cuts("examples")
         return report
 
-    def _prediction(self, likelihoods: np.ndarray) -> Prediction:
-        words, scores = self.questions.words, list(map(rounded, np.exp(log_softmax(likelihoods))))
+    def _prediction(self, likelihoods: np.ndarray, log_probs: np.ndarray) -> Prediction:
+        words, scores = self.questions.words, list(map(rounded, np.exp(log_probs)))
         key, names = ("label", list(words)) if words else ("index", list(range(len(scores))))
-        order = np.argsort(-likelihoods, kind="stable")
+        order = np.argsort(-log_probs, kind="stable")
         answer = None if max(scores) < (self.min_score or 0) else names[order[0]]
         prediction = {key: answer} | ({"score": max(scores)} if words else {"scores": scores})
         if self.top:
@@ -165,4 +183,4 @@ class Prompted(Predictor):
         return prediction
 
     def predict(self, records: Sequence[Record], run: Run) -> list[Prediction | None]:
-        return list(map(self._prediction, self._log_likelihoods(records, run)))
+        return [self._prediction(each, self._log_probs(each, run)) for each in self._log_likelihoods(records, run)]

@@ -222,3 +222,18 @@ def test_published_encoders(model):
     (found,) = log_probs(model=model, text="A dull film.", prompt="{text} It was {label}.", label_words=",".join(words))
     expected = {word: blank_likelihood(model, "A dull film. It was", f" {word}", ".") for word in words}
     assert found == pytest.approx(expected, abs=1e-3)
+
+
+def test_calibration_divides_by_what_an_empty_text_gets(toy):
+    def shares(text):
+        return torch.tensor([likelihood(toy["clm"], f"So {text}.", word) for word in (" ba", " ko")]).softmax(0)
+
+    expected = shares("mi ko") / (shares("N/A") + shares(""))
+    (line,) = lmcli.predict(model=toy["clm"], text="mi ko", calibrate=True, **ASKED | {"prompt": "So {text}. {label}"})
+    assert line["prediction"]["label"] == ("bad", "good")[expected.argmax()]
+    assert line["prediction"]["score"] == pytest.approx((expected.max() / expected.sum()).item(), abs=1e-4)
+
+
+def test_one_answer_to_everything_is_pointed_out(toy, messages):
+    lmcli.evaluate(toy["reviews"], model=toy["clm"], **ASKED | {"label_words": "bad=ba,good=xyzzy"})
+    assert any("every example got the same label" in message for message in messages)
