@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from lmcli.data.records import Answer, Record
 from lmcli.data.tags import Span
@@ -61,7 +61,8 @@ def shared_chunks(chunks: Iterator[list[Record]], ranks: Ranks) -> Iterator[list
         return vars(record) | {"error": record.error and describe(record.error)}
 
     def from_json(values: dict[str, Any]) -> Record:
-        record = Record(**values | {"error": values["error"] and rebuild(values["error"])})
+        record = Record(**values)
+        record.error = values["error"] and cast(InputError, rebuild(values["error"]))
         record.entities = record.entities and [Span(*entity) for entity in record.entities]
         record.answers = record.answers and [Answer(*answer) for answer in record.answers]
         return record

@@ -58,7 +58,7 @@ def label_report(
     report = _class_report(means(loss=-log_probs[every, wanted]), len(records), every, wanted, predicted, labels)
     report.mistakes = lambda: (
         mistake(records[at], labels[wanted[at]], labels[predicted[at]], np.exp(log_probs[at].max()))
-        for at in np.flatnonzero(wanted != predicted)
+        for at in np.flatnonzero(wanted != predicted).tolist()
     )
     return report
 
@@ -87,21 +87,22 @@ def multi_label_report(
     predicted = probabilities >= threshold
     is_exact = (wanted == predicted).all(axis=1)
     marks = np.concatenate([wanted & predicted, predicted, wanted], axis=1)
+    owners, columns = marks.nonzero()
 
     def formula(sums: np.ndarray) -> Scores:
         counts = np.split(sums, 3, axis=1)
         return micro_scores(*(side.sum(axis=1) for side in counts)) | {"macro_f1": macro_f1(*counts)}
 
     def mistakes() -> Iterator[Mistake]:
-        for at in np.flatnonzero(~is_exact):
+        for at in np.flatnonzero(~is_exact).tolist():
             sureness = np.where(predicted[at], probabilities[at], 1 - probabilities[at])
-            sides = ([labels[index] for index in np.flatnonzero(side[at])] for side in (wanted, predicted))
+            sides = ([labels[index] for index in np.flatnonzero(side[at]).tolist()] for side in (wanted, predicted))
             yield mistake(records[at], next(sides), next(sides), sureness[wanted[at] != predicted[at]].max())
 
     return Report.of(
         len(records),
         means(loss=np.logaddexp(0, np.where(wanted, -logits, logits)).mean(axis=1), accuracy=is_exact),
-        counted(len(records), *marks.nonzero(), marks.shape[1], formula),
+        counted(len(records), owners, columns, marks.shape[1], formula),
         baseline={"accuracy": max(Counter(row.tobytes() for row in wanted).values()) / len(records)},
         per_label=per_label_scores(marks.sum(axis=0).reshape(3, -1), labels),
         protocol={"threshold": threshold},
@@ -120,7 +121,7 @@ def value_report(records: Sequence[Record], actual: np.ndarray, predicted: np.nd
         baseline={"loss": float(actual.var())},
         mistakes=lambda: (
             mistake(records[at], float(actual[at]), rounded(predicted[at]), None, error=rounded(errors[at]))
-            for at in np.flatnonzero(errors)
+            for at in np.flatnonzero(errors).tolist()
         ),
     )
 
@@ -146,7 +147,7 @@ def tag_report(
     def mistakes() -> Iterator[Mistake]:
         for record, words, tags, guesses, table in zip(records, sentences, actual, predicted, tables, strict=True):
             text, offsets = located(record, words)
-            for at in np.flatnonzero(tags != guesses):
+            for at in np.flatnonzero(tags != guesses).tolist():
                 word = {"text": text, "word": words[at], "start": offsets[at][0], "end": offsets[at][1]}
                 yield mistake(record, labels[tags[at]], labels[guesses[at]], np.exp(table[at].max()), **word)
 
