@@ -116,8 +116,9 @@ class Network(nn.Module):
         return dropout(self.bilstm.over_rows(dropout(hidden, rate), packed.row_offsets), rate)
 
     def token_logits(self, hidden: Tensor, packed: Packed | None = None) -> Tensor:
-        """Only a BiLSTM needs `packed`, to know where sequences end."""
-        if self.config.bilstm_width and packed is not None:
+        if self.config.bilstm_width:
+            if packed is None:
+                raise ValueError("a BiLSTM needs the packed batch, to know where sequences end")
             return self.classifier(self._bilstm_states(hidden, packed))
         head: Head = "span" if "span" in self.config.heads else "token"
         return self.classifier(self._features(hidden, head)).float()

@@ -15,7 +15,7 @@ from lmcli.model.initialisation import add_tokens, new_network, with_new_heads
 from lmcli.model.network import Network
 from lmcli.stages.inputs import ModelSource
 from lmcli.stages.options import FinetuneOptions
-from lmcli.tasks.delimiters import delimited_tokenizer, ends_with_own_token
+from lmcli.tasks.delimiters import delimited_tokenizer, is_delimited
 from lmcli.tasks.labels import listed
 from lmcli.training.finetuning_recipes import PAPER_LM_WEIGHT
 
@@ -65,7 +65,7 @@ class Adaptation:
             return own, {}
         # A kept head goes on reading the token that it knows, and a frozen model could not learn new ones.
         may_add = self._kept_outputs is None and not self.options.freeze
-        if self.task_head != "token" and not self.plain and (may_add or ends_with_own_token(own)):
+        if self.task_head != "token" and not self.plain and (may_add or is_delimited(own)):
             return delimited_tokenizer(self.source.folder, own) if may_add else (own, {})
         # A published decoder's template has nothing between the texts of a pair, and often no pad token.
         return own.with_template("decoder"), {}

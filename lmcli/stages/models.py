@@ -1,6 +1,7 @@
 """Loading a model for a stage, and writing the folder of a trained one."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, get_args
 
@@ -8,7 +9,6 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from lmcli.data.tags import OUTSIDE
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.model.config import Head, ModelConfig
@@ -20,6 +20,7 @@ from lmcli.store.atomic import write_bytes
 from lmcli.tasks.qa import WINDOW
 
 _UNIGRAM_FILE = "unigram.safetensors"
+_ENTITY_TAG = re.compile(r"O$|[BI][-_]", re.IGNORECASE)
 _HEAD_OF_TASK: dict[str, Head] = {
     **{"classify": "sequence", "ner": "token", "tag": "token", "qa": "span", "nsp": "nsp"},
     **{"mlm": "lm", "clm": "lm", "lambada": "lm", "score": "lm"},
@@ -55,9 +56,10 @@ def sequence_length(asked: int | None, default: int, config: ModelConfig) -> int
 def running_length(asked: int | None, task: str, source: ModelSource, config: ModelConfig) -> int:
     """A fine-tuned head reads texts as it did in training; a language model takes all the context it knows."""
     is_fine_tuned = source.settings.get("task") == task and "data" in source.settings
+    if is_fine_tuned:
+        return sequence_length(asked, source.settings["max_length"], config)
     context = trained_context(source, config)
-    default = source.settings["max_length"] if is_fine_tuned else min(context, WINDOW) if task == "qa" else context
-    return sequence_length(asked, default, config)
+    return sequence_length(asked, min(context, WINDOW) if task == "qa" else context, config)
 
 
 def _lack(task: str, config: ModelConfig) -> str | None:
@@ -86,10 +88,7 @@ def _task_of_classifier(config: ModelConfig) -> str | None:
     if config.scores_options:
         return "choice"
     if config.classifier == "token":
-        marks_entities = any(
-            label.upper() == OUTSIDE or label.upper()[:2] in ("B-", "I-", "B_", "I_") for label in config.labels
-        )
-        return "ner" if marks_entities else "tag"
+        return "ner" if any(map(_ENTITY_TAG.match, config.labels)) else "tag"
     return config.classifier and {"sequence": "classify", "span": "qa"}[config.classifier]
 
 

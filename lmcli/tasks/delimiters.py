@@ -8,11 +8,11 @@ from lmcli.data.tokenizer import Tokenizer
 from lmcli.data.tokenizer_files import read_tokenizer
 from lmcli.data.tokenizer_template import FIRST, SECOND, Template
 
-_TOKENS = ("<|start|>", "<|delimiter|>", "<|extract|>")
+_START, _DELIMITER, _EXTRACT = _TOKENS = ("<|start|>", "<|delimiter|>", "<|extract|>")
 
 
-def ends_with_own_token(tokenizer: Tokenizer) -> bool:
-    return tokenizer.added_count() > tokenizer.prefix_length
+def is_delimited(tokenizer: Tokenizer) -> bool:
+    return list(map(tokenizer.token, tokenizer.wrap([])[0])) == [_START, _EXTRACT]
 
 
 def delimited_tokenizer(folder: Path, plain: Tokenizer) -> tuple[Tokenizer, dict[int, int]]:
@@ -25,7 +25,7 @@ def delimited_tokenizer(folder: Path, plain: Tokenizer) -> tuple[Tokenizer, dict
     template = Template(*(tuple((token, 0) for token in tokens) for tokens in (single, pair)))
     backend.post_processor = template.to_processor(backend)
     # transformers reads the last token that is not padding, so anything but the extract token may pad.
-    settings["pad_token"] = settings.get("pad_token") or settings.get("eos_token") or _TOKENS[1]
+    settings["pad_token"] = settings.get("pad_token") or settings.get("eos_token") or _DELIMITER
 
     # After an end-of-text token a model forgets what came before, while at a full stop it sums that up.
     full_stop = plain.encode_ids(["."])[0][-1]

@@ -17,7 +17,7 @@ from lmcli.errors import InputError
 from lmcli.model.network import Network
 from lmcli.tasks.answers import answer_scores, best_spans
 from lmcli.tasks.base import Example, Prediction, Run, by_sequence, rounded
-from lmcli.tasks.delimiters import ends_with_own_token
+from lmcli.tasks.delimiters import is_delimited
 from lmcli.tasks.intervals import means, ratios
 from lmcli.tasks.mistakes import mistake
 from lmcli.tasks.report import Report
@@ -94,7 +94,7 @@ class QuestionAnswering(SupervisedTask):
     @cached_property
     def _null_is_last(self) -> bool:
         """A decoder's first token has seen nothing of the text."""
-        return self.config.causal and ends_with_own_token(self.tokenizer)
+        return is_delimited(self.tokenizer)
 
     @cached_property
     def _added_before_text(self) -> int:
