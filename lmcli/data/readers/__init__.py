@@ -18,6 +18,7 @@ from lmcli.data.readers.rows import open_rows, to_records
 from lmcli.data.readers.scores import read_scores
 from lmcli.data.readers.shapes import shape_of_rows, wrong_shape
 from lmcli.data.readers.source import SAMPLE_SIZE, Convert, Lookahead, Row, Source, counted, is_pipe, spread
+from lmcli.data.readers.table import may_be_table
 from lmcli.data.readers.texts import joined_labels, labelled_texts
 from lmcli.data.readers.unlabelled import Unlabelled
 from lmcli.data.records import ReadOptions, Record, Shape
@@ -78,7 +79,9 @@ def detect_shape(path: str | Path, options: ReadOptions) -> Shape | None:
     with _opened(path, options, SAMPLE_SIZE) as (source, options), events.listening(lambda _: None):
         input_format = choose_format(source, None, options)
         if input_format == "text":
-            return None
+            if options.input_format or source.is_live or not may_be_table(source.head(), options):
+                return None
+            input_format = "csv"
         if input_format == "conll":
             return conll_shape(source, options)
         _, rows = open_rows(source, input_format, options, None)

@@ -11,7 +11,7 @@ from lmcli.data.readers.conll import looks_like_conll
 from lmcli.data.readers.fasttext import looks_like_fasttext
 from lmcli.data.readers.hub_data import is_hub_name
 from lmcli.data.readers.source import Source, is_pipe
-from lmcli.data.readers.table import has_header
+from lmcli.data.readers.table import has_header, may_be_table
 from lmcli.data.readers.word_table import sentence_column
 from lmcli.data.records import ReadOptions, Shape
 from lmcli.data.textfile import logical_suffix
@@ -107,7 +107,7 @@ def _text_format(source: Source, shape: Shape | None, options: ReadOptions) -> s
         return "csv" if is_csv or _is_table_of_words(source, options) else "conll"
     if source.is_live:
         if not is_table and has_header([first], options):
-            events.warn(f"{source.name} is read as plain lines. If it is a table, pass --input-format csv.")
+            _warn_of_table(source)
         return "csv" if is_table else "text"
     lines = source.head()
     if looks_like_cloze(lines):
@@ -119,7 +119,15 @@ def _text_format(source: Source, shape: Shape | None, options: ReadOptions) -> s
         and not _is_table_of_words(source, options)
     ):
         return "conll"
-    return "csv" if is_table or shape or options.text_columns or has_header(lines, options) else "text"
+    if is_table or shape or options.text_columns or has_header(lines, options):
+        return "csv"
+    if may_be_table(lines, options):
+        _warn_of_table(source)
+    return "text"
+
+
+def _warn_of_table(source: Source) -> None:
+    events.warn(f"{source.name} is read as plain lines. If it is a table, pass --input-format csv.")
 
 
 def _is_table_of_words(source: Source, options: ReadOptions) -> bool:

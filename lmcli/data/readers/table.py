@@ -80,15 +80,25 @@ def _choose_separator(lines: Sequence[str], options: ReadOptions) -> str | None:
     return max(merits, key=merits.__getitem__, default=None) or None
 
 
+def _has_label_column(rows: Sequence[list[str]]) -> bool:
+    columns = ({*column} for column in zip(*rows, strict=True)) if usual_width(rows)[1] == 1 else ()
+    return any(1 < len(values) <= len(rows) / 2 and max(map(len, values)) < 30 for values in columns)
+
+
+def may_be_table(lines: Sequence[str], options: ReadOptions) -> bool:
+    """Whether lines with no header could be texts and labels. They could also be "Yes, it is" and "No, not at all"."""
+    separator = _choose_separator(lines, options)
+    rows = [cells for _, cells in islice(_trial_rows(lines, separator), 200)] if separator else []
+    return len(rows) > 9 and _has_label_column(rows)
+
+
 def has_header(lines: Sequence[str], options: ReadOptions) -> bool:
     """Whether the lines plainly start a table, for a file whose name does not say so."""
     if (separator := _choose_separator(lines, options)) is None:
         return False
     rows = [cells for _, cells in islice(_trial_rows(lines, separator), 200)]
-    if len(rows) > (3 if separator == "\t" else 9) and usual_width(rows)[1] == 1:
-        columns = ({*column} for column in zip(*rows, strict=True))
-        if any(1 < len(values) <= len(rows) / 2 and max(map(len, values)) < 30 for values in columns):
-            return True
+    if separator == "\t" and len(rows) > 3 and _has_label_column(rows):
+        return True
     if separator == "," and ", " in lines[0] and _commas_are_prose(lines, rows):
         return False
     return known_names(rows[0], options) > (separator != "\t") and usual_width(rows)[1] > 0.7

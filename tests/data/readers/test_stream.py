@@ -173,3 +173,9 @@ def test_memory_is_bounded(write, name, top, row, end):
     tracemalloc.stop()
     assert count == 5999
     assert peak < 1_000_000
+
+
+def test_lines_that_only_might_be_a_table_stay_whole(stream, messages):
+    lines = [f"{'Yes' if number % 2 else 'No'}, it was film number {number}" for number in range(12)]
+    assert [record.fields for record in stream("\n".join(lines))] == [{"text": line} for line in lines]
+    assert any("--input-format csv" in message for message in messages)
