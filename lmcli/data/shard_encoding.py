@@ -1,14 +1,15 @@
 """From a corpus to shard files: ids, the marks beside them, and a row for each document."""
 
 import hashlib
+import os
 from array import array
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tokenizers import Encoding
 
 from lmcli import events
 from lmcli.data.corpus import Corpus
@@ -17,20 +18,24 @@ from lmcli.data.readers.source import counted
 from lmcli.data.sentences import sentence_starts
 from lmcli.data.shard_files import DOCUMENT_START, SENTENCE_START, SEPARATOR, WORD_START, Shard, ShardWriter
 from lmcli.data.tokenizer import Tokenizer
+from lmcli.data.word_cache import EncodedPiece, WordCache, encode_directly, splits_at_spaces
 from lmcli.errors import InputError
 
 BATCH_CHARACTERS = 1 << 20
 _PIECE_OVERHEAD = 64  # in characters, so that a batch of very short lines stays small too
 _SENTENCE_CONTEXT = 64
 _WORRYING_UNKNOWN_RATE = 0.01
+# The cache works on one core, and the library on all.
+_MOST_CORES_FOR_CACHE = 6
+_Batch = tuple[list[Piece], list[EncodedPiece]]
 
 
 def encode_corpus(corpus: Corpus, tokenizer: Tokenizer, folder: Path, sentences: bool) -> dict[str, Any]:
     """Write the shard files, and return what their manifest must say about them."""
-    marker, writer = _Marker(tokenizer, sentences), ShardWriter(folder)
+    marker, writer = _Marker(tokenizer), ShardWriter(folder)
     content = hashlib.sha256(tokenizer.fingerprint.encode())
-    for pieces, encodings in _encoded_batches(corpus.pieces("Tokenizing"), tokenizer, offsets=sentences):
-        part = marker.shard_part(pieces, encodings)
+    for batch in _encoded_batches(corpus.pieces("Tokenizing"), tokenizer, sentences):
+        part = marker.shard_part(batch)
         content.update(part.ids.data)
         writer.add(part)
     writer.flush()
@@ -71,14 +76,24 @@ def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
         yield batch
 
 
-def _encoded_batches(
-    pieces: Iterable[Piece], tokenizer: Tokenizer, offsets: bool
-) -> Iterator[tuple[list[Piece], list[Encoding]]]:
-    """Encoding releases the GIL, so it runs one batch ahead while Python reads and marks."""
+def _encoded_batches(pieces: Iterable[Piece], tokenizer: Tokenizer, sentences: bool) -> Iterator[_Batch]:
+    """The library releases the GIL, so encoding runs one batch ahead while Python reads and marks."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    is_cached = cores <= _MOST_CORES_FOR_CACHE and splits_at_spaces(tokenizer.definition())
+    encode = WordCache(tokenizer).encode if is_cached else partial(encode_directly, tokenizer)
+    before = ""  # the end of the document's last piece
+
+    def starts_of(piece: Piece) -> list[int]:
+        nonlocal before
+        text, ends_document = piece
+        starts = list(sentence_starts(text, before)) if sentences else []
+        before = "" if ends_document else text[-_SENTENCE_CONTEXT:]
+        return starts
+
     with ThreadPoolExecutor(1) as pool:
         pending = None
         for batch in _batches(pieces):
-            ahead = batch, pool.submit(tokenizer.encodings, [text for text, _ in batch], offsets=offsets)
+            ahead = batch, pool.submit(encode, [text for text, _ in batch], list(map(starts_of, batch)))
             if pending:
                 yield pending[0], pending[1].result()
             pending = ahead
@@ -99,36 +114,32 @@ class _Document:
 
     def add(self, text: str) -> None:
         words = text.split()
-        continues_word = bool(self.tail[-1:].strip() and text[:1].strip())
+        continues_word = bool(self.tail.strip() and text[:1].strip())
         self.bytes += len(text.encode())
         self.characters += len(text)
         self.words += len(words) - continues_word
         self.digest.update("".join(words).encode())
-        self.tail = text[-_SENTENCE_CONTEXT:]
+        self.tail = text[-1:]
 
 
 class _Marker:
-    def __init__(self, tokenizer: Tokenizer, sentences: bool):
+    def __init__(self, tokenizer: Tokenizer):
         self._word_starts, self._unknown = tokenizer.word_starts, tokenizer.special.unk
         self._separator = self._previous_id = tokenizer.separator_id
         self._dtype = np.uint16 if tokenizer.vocab_size <= 1 << 16 else np.uint32
-        self._sentences = sentences
         self._document = _Document()
         self.unknown_count = self.dropped_count = 0
 
-    def shard_part(self, pieces: list[Piece], encodings: list[Encoding]) -> Shard:
+    def shard_part(self, batch: _Batch) -> Shard:
         tokens, sizes, hashes = array("I"), array("q"), bytearray()
         document_starts, sentence_firsts, separators = [], list[int](), []
-        for (text, ends_document), encoding in zip(pieces, encodings, strict=True):
+        for (text, ends_document), encoded in zip(*batch, strict=True):
             document, start = self._document, len(tokens)
-            tokens.fromlist(encoding.ids)
+            tokens.extend(encoded.ids)
             if not document.has_tokens and len(tokens) > start:
                 document.has_tokens = True
                 document_starts.append(start)
-            if self._sentences:
-                # None: the sentence opens with a character that the tokenizer drops.
-                found = map(encoding.char_to_token, sentence_starts(text, document.tail))
-                sentence_firsts += [start + token for token in found if token is not None]
+            sentence_firsts += [start + token for token in encoded.found if token is not None]
             document.add(text)
             if not ends_document:
                 continue

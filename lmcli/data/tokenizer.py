@@ -100,10 +100,14 @@ class Tokenizer:
         """One more than the highest id, which a count of tokens would miss where ids have gaps."""
         return max(self._backend.get_vocab().values()) + 1
 
+    def definition(self) -> dict[str, Any]:
+        """The pipeline that encodes plain text, in the form of tokenizer.json."""
+        return json.loads(self._backend.to_str())
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of what decides the ids of plain text."""
-        definition = json.loads(self._backend.to_str())
+        definition = self.definition()
         deciding = [definition[part] for part in ("normalizer", "pre_tokenizer", "model")]
         deciding.append([token for token in definition["added_tokens"] if not token["special"]])
         return hashlib.sha256(json.dumps(deciding, sort_keys=True).encode()).hexdigest()
@@ -111,7 +115,7 @@ class Tokenizer:
     @cached_property
     def word_starts(self) -> WordStarts:
         tokens = [self.token(index) for index in range(self.vocab_size)]
-        return WordStarts(json.loads(self._backend.to_str()), tokens)
+        return WordStarts(self.definition(), tokens)
 
     @property
     def separator_id(self) -> int:

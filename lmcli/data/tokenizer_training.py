@@ -20,7 +20,7 @@ SAMPLE_BYTES = 200_000_000
 _UNSPACED_BYTE_COST = 20
 _LONGEST_SPACED_WORD = 24
 # GPT-2's split, except that combining marks and the two joiners stay inside a word.
-_WORD_PATTERN = (
+WORD_PATTERN = (
     r"'(?:[sdmt]|ll|ve|re)| ?[\p{L}\p{M}][\p{L}\p{M}\x{200C}\x{200D}]*| ?\p{N}+| ?[^\s\p{L}\p{N}]+"
     r"|\s+(?!\S)|\s+"
 )
@@ -106,7 +106,7 @@ def _train_bpe(texts: Texts, vocab_size: int, steps: list[normalizers.Normalizer
     backend.normalizer = normalizers.Sequence(steps)
     backend.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(_WORD_PATTERN), "isolated"),
+            pre_tokenizers.Split(Regex(WORD_PATTERN), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )

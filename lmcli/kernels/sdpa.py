@@ -15,7 +15,7 @@ from lmcli.kernels.rows import PackedRows, SlotRows, key_runs
 from lmcli.kernels.spans import Spans
 
 # Not cuDNN: it builds a graph for each new shape, and here nearly every batch has new shapes.
-_CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class SdpaPlan:
@@ -73,7 +73,7 @@ def _attend_band(
         if band.causal:
             bias = q.new_full((band.height, band.height), -math.inf).triu_(1)
         return attend_with_dropout(q, k, v, bias, dropout, seeds)
-    with sdpa_kernel(_CUDA_KERNELS):
+    with sdpa_kernel(CUDA_KERNELS):
         return scaled_dot_product_attention(q, k, v, bias, dropout, is_causal=band.causal)
 
 

@@ -17,9 +17,9 @@ from tests.benchmarks.harness import OWN, alone, data_path, show
 
 CORPUS, TEST = "wikitext-103-head/wiki.train.tokens", "wikitext-2-raw/wiki.test.raw"
 BATCH, LENGTH, WARMUP_SHARE = 16, 128, 0.05
-PEER_LR = {"clm": 2e-3, "mlm": 1e-3}
+PEER_LR = {"clm": 1e-3, "mlm": 5e-4}
 # lmcli's schedule fits its time, so each of these shares of the peer's time is a run of its own.
-LADDER = (1 / 10, 1 / 7, 1 / 5, 1 / 3.7, 1 / 2, 1)
+LADDER = (1 / 6.5, 1 / 5, 1 / 3.8, 1 / 2, 1)
 
 
 def peer_run(objective, tokenizer_folder, out, seconds, lr):

@@ -7,7 +7,11 @@ import tokenizers
 import lmcli
 from tests.benchmarks.harness import OWN, data_path, show, take_turns
 
-TEXT, COPIES = "wikitext-103-head/wiki.train.tokens", 5
+# No text comes twice, which would flatter every cache of words.
+TEXTS = (
+    *("wikitext-103-head/wiki.train.tokens", "wikitext-2-raw/wiki.valid.raw", "wikitext-2-raw/wiki.test.raw"),
+    "tinyshakespeare/input.txt",
+)
 
 
 def bare_run(tokenizer_folder, corpus, method):
@@ -23,13 +27,13 @@ def bare_run(tokenizer_folder, corpus, method):
 
 def own_run(tokenizer_folder, corpus, out):
     tokenize = lmcli.tokenize_corpus
-    return lambda: tokenize(corpus, tokenizer=tokenizer_folder, out=out, overwrite=True)["tokens"]
+    return lambda: tokenize(corpus, tokenizer=tokenizer_folder, out=out, overwrite=True, documents="file")["tokens"]
 
 
 def run(folder, options):
-    tokenizer = lmcli.tokenize_train([data_path(TEXT)], vocab=8192, out=folder / "tokenizer")["path"]
+    tokenizer = lmcli.tokenize_train([data_path(TEXTS[0])], vocab=8192, out=folder / "tokenizer")["path"]
     corpus = folder / "corpus.txt"
-    corpus.write_bytes(data_path(TEXT).read_bytes() * COPIES)
+    corpus.write_bytes(b"".join(data_path(name).read_bytes() for name in TEXTS))
     contestants = {name: partial(bare_run, tokenizer, corpus, name) for name in ("encode_batch", "encode_batch_fast")}
     results = take_turns(
         contestants | {OWN: partial(own_run, tokenizer, corpus, folder / "shards")}, options.repeats or 3
