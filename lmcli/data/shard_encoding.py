@@ -25,8 +25,8 @@ BATCH_CHARACTERS = 1 << 20
 _PIECE_OVERHEAD = 64  # in characters, so that a batch of very short lines stays small too
 _SENTENCE_CONTEXT = 64
 _WORRYING_UNKNOWN_RATE = 0.01
-# The cache works on one core, and the library on all.
-_MOST_CORES_FOR_CACHE = 6
+# The cache works on one core, about as fast as the library would on this many.
+_MOST_CORES_FOR_CACHE = 4
 _Batch = tuple[list[Piece], list[EncodedPiece]]
 
 
