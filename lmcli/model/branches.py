@@ -11,9 +11,11 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from lmcli.data.packing import TokenSequence, pack
+from lmcli.kernels.sdpa import CUDA_KERNELS
 from lmcli.model.inputs import KeyValueCache, prepare_inputs
 from lmcli.model.network import Network
 
@@ -112,4 +114,5 @@ def read_trees(network: Network, trunk: Trunk, trees: Sequence[Tree]) -> Tensor:
         replace(layout, plan=_TreePlan(trunk.entries[layer], bands(config.window(layer), layer == config.layers - 1)))
         for layer, layout in enumerate(apart.layouts)
     ]
-    return network.transformer(replace(apart, positions=network.tensor(table[0]), layouts=layouts))
+    with sdpa_kernel(CUDA_KERNELS):
+        return network.transformer(replace(apart, positions=network.tensor(table[0]), layouts=layouts))

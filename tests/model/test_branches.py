@@ -39,3 +39,18 @@ def test_a_tree_gives_the_states_of_its_texts_read_alone(arch, changes, band_row
     torch.testing.assert_close(
         read_trees(network, Trunk(network, trunk), trees), torch.cat(expected), atol=1e-4, rtol=0
     )
+
+
+@torch.inference_mode()
+def test_no_band_is_offered_to_cudnn(monkeypatch):
+    offered, attend = [], branches.scaled_dot_product_attention
+
+    def watched(*arguments):
+        offered.append(torch.backends.cuda.cudnn_sdp_enabled())
+        return attend(*arguments)
+
+    monkeypatch.setattr(branches, "scaled_dot_product_attention", watched)
+    network, ids = randomise(our_network("gpt1", ("lm",))), np.arange(3)
+    read_trees(network, Trunk(network, ids), [Tree(3, ids, [ids])])
+    assert set(offered) == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()
