@@ -156,6 +156,8 @@ class Gradients:
             self._make_room(share)  # outside the handler, whose traceback keeps the activations alive
         if self._flat is not None:
             self._flat[-1] = loss
+            # The hosts meet first: NCCL ends the job if it waits ten minutes, as for a rank that compiles again.
+            self.ranks.maximum([0.0])
             self.ranks.sum_in_place(self._flat)
             return self._flat[-1].clone()
         for parameter in self._parameters:
