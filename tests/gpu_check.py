@@ -17,16 +17,17 @@ import time
 import traceback
 from pathlib import Path
 
-# Where each part's checks come from, and its seconds. These sets each end within ten minutes:
+# Where each part's checks come from, and its seconds. What a part leaves over goes to the next, so the early ones,
+# which find every cache cold, get plenty. These sets each end within ten minutes:
 # kernels stages step; bert gpt2; attention tiles.
 PARTS = {
-    "kernels": ("tests.gpu.checks:kernel_checks", 120),
-    "stages": ("tests.gpu.checks:stage_checks", 160),
-    "step": ("tests.gpu.step_checks:step_checks", 300),
-    "attention": ("tests.benchmarks.gpu.attention:attention_rows", 90),
+    "kernels": ("tests.gpu.checks:kernel_checks", 200),
+    "stages": ("tests.gpu.checks:stage_checks", 150),
+    "step": ("tests.gpu.step_checks:step_checks", 230),
+    "attention": ("tests.benchmarks.gpu.attention:attention_rows", 130),
     "bert": ("tests.benchmarks.gpu.steps:bert_rows", 370),
     "gpt2": ("tests.benchmarks.gpu.steps:gpt2_rows", 210),
-    "tiles": ("tests.benchmarks.gpu.tile_sweep:sweep", 490),
+    "tiles": ("tests.benchmarks.gpu.tile_sweep:sweep", 450),
 }
 AIMS = {
     "attention-512": ("attention at length 512, against the best of flash and cuDNN", "1.0x"),
@@ -86,10 +87,9 @@ def work(options):
     return None
 
 
-def run_part(part, options, scratch):
+def run_part(part, seconds, options, scratch):
     """What the part recorded, and a failure if it crashed or ran out of time."""
-    seconds, folder = options.seconds or PARTS[part][1], scratch / part
-    folder.mkdir()
+    (folder := scratch / part).mkdir()
     command = [sys.executable, "-u", "-m", "tests.gpu_check", part, "--inside", str(folder)]
     command += ["--device", options.device, "--precision", options.precision, "--ends-at", str(time.time() + seconds)]
     environment = os.environ | {"LMCLI_DIR": str(folder / "runs"), "LMCLI_CACHE": str(scratch / "cache")}
@@ -123,8 +123,10 @@ def main(arguments=None):
     if options.inside:
         return work(options)
     with tempfile.TemporaryDirectory() as scratch:
+        deadline = time.monotonic()
         for part in dict.fromkeys(options.parts or PARTS):
-            entries += run_part(part, options, Path(scratch))
+            deadline += PARTS[part][1]
+            entries += run_part(part, options.seconds or round(deadline - time.monotonic()), options, Path(scratch))
             if entries and "refused" in entries[-1]:
                 return f"gpu-check needs a GPU: {entries[-1]['refused']}"
     if figures := {entry["row"]: entry["text"] for entry in entries if "row" in entry}:

@@ -3,6 +3,7 @@
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,6 +28,21 @@ def test_a_part_that_crashes_or_hangs_hides_no_other(tmp_path, monkeypatch, caps
     assert verdict.startswith("Not passed: kernels ended with status -11; bert was stopped after 2 s")
     cells = re.findall(r"\| ([a-z ]+) \|$", capsys.readouterr().out, re.MULTILINE)
     assert cells == ["here", *["not measured"] * 4, "kept", "not measured", "not measured", "reached"]
+
+
+def test_the_time_that_a_part_leaves_over_goes_to_the_next(monkeypatch):
+    clock, limits = [0.0], []
+
+    def run_part(part, seconds, *_):
+        limits.append(seconds)
+        clock[0] += 30 if part == "kernels" else seconds
+        return []
+
+    monkeypatch.setattr(gpu_check, "run_part", run_part)
+    monkeypatch.setattr(gpu_check, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    gpu_check.main(parts := ["kernels", "stages", "step"])
+    kernels, stages, step = (gpu_check.PARTS[part][1] for part in parts)
+    assert limits == [kernels, stages + kernels - 30, step]
 
 
 def test_a_check_that_fails_hides_no_other(capsys):

@@ -9,7 +9,7 @@ import lmcli
 from lmcli.kernels import fused_loss
 from lmcli.kernels.backends import choose_attention
 from lmcli.kernels.check import TOLERANCES, self_check
-from tests.toy import SMALL
+from tests.toy import SMALL, write_choices, write_label_sets, write_questions, write_scores
 
 STAGE_TOLERANCE = 0.05
 
@@ -69,7 +69,7 @@ def stage_checks(bench):
         return lmcli.pretrain(objective, toy["corpus"], **settings | options)["metrics"]["loss"]
 
     def finetune(task, data, **options):
-        return lmcli.finetune(task, toy[data], model=toy["mlm"], steps=12, dropout=0.0, **options)["metrics"]["loss"]
+        return lmcli.finetune(task, data, model=toy["mlm"], steps=12, dropout=0.0, **options)["metrics"]["loss"]
 
     def evaluate(task, **options):
         return lmcli.evaluate(model=toy[task], **options)["metrics"]["loss"]
@@ -77,6 +77,13 @@ def stage_checks(bench):
     def predict(model, task, text, **options):
         extra = {"nsp": {"text_pair": "So ko ko."}, "mlm": {"top": 1}}.get(task, {})
         return next(lmcli.predict(model=toy[model], task=task, text=text, **extra, **options))["prediction"]
+
+    def prompted(model, **options):
+        asked = {"prompt": "So ra mi. So {text} {label}", "label_words": "bad=ba,good=ko ko", "top": 2}
+        lines = lmcli.predict(model=toy[model], text=["ba ba", "ko"], **asked, **options)
+        return [
+            sorted([each["label"], each["log_prob"]] for each in line["prediction"]["candidates"]) for line in lines
+        ]
 
     def completions():
         greedy = partial(predict, "clm", "clm", "So ba", temperature=0, max_new_tokens=2)
@@ -105,12 +112,22 @@ def stage_checks(bench):
     yield "a model's gradients against float64", gradients
     for objective in ("mlm", "clm", "nsp"):
         yield f"pretrain {objective}", against_cpu(partial(pretrain, objective))
+    yield "pretrain from word vectors", against_cpu(partial(pretrain, "clm", width=128))
+    yield "pretrain with activation checkpointing", against_cpu(partial(pretrain, "mlm"), activation_checkpointing=True)
     yield "pretrain with dropout", with_dropout
     yield "pretrain through PyTorch's attention", against_cpu(partial(pretrain, "mlm"), attention="torch")
     yield "pretrain in fp16", against_cpu(partial(pretrain, "clm"), precision="fp16")
     yield "stop and resume", resumed
-    for task, data in (("classify", "reviews"), ("ner", "entities")):
-        yield f"finetune {task}", against_cpu(partial(finetune, task, data))
+    for name, task, data, options in [
+        ("classify", "classify", toy["reviews"], {}),
+        ("ner", "ner", toy["entities"], {}),
+        ("a BiLSTM on frozen features", "ner", toy["entities"], {"freeze": True, "head": "bilstm"}),
+        ("a regression", "classify", write_scores(bench.folder / "scores.jsonl"), {}),
+        ("sets of labels", "classify", write_label_sets(bench.folder / "sets.csv"), {"multi_label": "|"}),
+        ("qa", "qa", write_questions(bench.folder / "questions.jsonl"), {}),
+        ("choice", "choice", write_choices(bench.folder / "choices.jsonl"), {}),
+    ]:
+        yield f"finetune {name}", against_cpu(partial(finetune, task, data, **options))
     for task in ("mlm", "clm", "nsp", "classify", "ner"):
         yield f"eval {task}", against_cpu(partial(evaluate, task))
     for model, task in [
@@ -121,5 +138,7 @@ def stage_checks(bench):
         text = "So ba [MASK] ba" if task == "mlm" else "So ze ba ko ra mi"
         yield f"predict {task}", against_cpu(partial(predict, model, task, text))
     yield "predict clm", completions
+    for model in ("clm", "mlm"):
+        yield f"prompts through {model}", against_cpu(partial(prompted, model))
     if torch.cuda.device_count() > 1:
         yield "pretrain on two GPUs", against_cpu(partial(pretrain, "mlm"), gpus=2)

@@ -1,7 +1,7 @@
 """Attention's forward and backward pass with heads of 64: lmcli's kernels against PyTorch's back ends.
 
-A peer on padded batches is not charged for padding them. Calls are queued as an eager model queues them, so on
-small batches the time is that of launching.
+A peer on padded batches is not charged for padding them, or for making their mask. Calls are queued as an eager
+model queues them, so on small batches the time is that of launching.
 """
 
 from functools import partial
@@ -34,7 +34,9 @@ def time_padded(kernel, lengths, device, dtype, *, heads, head_size, causal, dro
     q, k, v = (part.transpose(1, 2).requires_grad_() for part in fused.unbind(2))
     out_grad, mask = torch.randn_like(q), None
     if lengths.min() < longest:
-        mask = torch.from_numpy(np.arange(longest) < lengths[:, None]).to(device)[:, None, None]
+        # Additive, and with aligned rows: SDPA would convert and pad any other mask in every call.
+        biases = np.where(np.arange(longest + -longest % 16) < lengths[:, None], 0, -np.inf)
+        mask = torch.from_numpy(biases).to(device, dtype)[:, None, None, :longest]
 
     def run():
         out = scaled_dot_product_attention(q, k, v, mask, dropout, is_causal=causal)

@@ -97,6 +97,7 @@ def best_tile(bench, pool, case, kernel):
     major, minor = torch.cuda.get_device_capability(bench.device) if bench.on_gpu else (9, 0)
     tiles = [tile for tile in candidates(kernel) if tile != shipped][: None if bench.on_gpu else 1]
     tiles = [shipped, *itertools.compress(tiles, pool.map(fitting, tiles, [10 * major + minor] * len(tiles)))]
+    assert len(tiles) > 1 or not bench.on_gpu, f"no other setting of {kernel} compiled and fitted, so none was timed"
     timers = [timer(bench, case, kernel, *workload) for workload in workloads(bench)]
     seconds = {tile: [time_of(tile) for time_of in timers] for tile in tiles}
     ranking = sorted(tiles, key=lambda tile: statistics.geometric_mean(seconds[tile]))
