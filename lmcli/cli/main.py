@@ -1,6 +1,7 @@
 """The `lmcli` command. Nothing heavy is imported until a stage runs."""
 
 import gc
+import sys
 from typing import Annotated, Any, Literal
 
 import typer
@@ -224,4 +225,5 @@ def main() -> None:
     try:
         app(prog_name="lmcli")
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # its bindings report whatever was not collected as leaks, on stderr
+            gc.freeze()

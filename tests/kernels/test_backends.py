@@ -1,14 +1,18 @@
 import math
+import re
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 from lmcli.errors import InputError
 from lmcli.kernels import backends, check
 from lmcli.kernels.backends import TOLERANCES, choose_attention, self_check
-from tests.benchmarks import attention as benchmark
+from lmcli.runtime.device import Hardware
+from tests.benchmarks.gpu import attention as benchmark
+from tests.gpu.bench import Bench
 from tests.kernels.batches import CPU, FLASH, SDPA, TRITON, needs_gpu, needs_interpreter, needs_triton
 
 CUDA = torch.device("cuda")
@@ -187,8 +191,8 @@ def test_auto_on_a_real_gpu_meets_no_failure():
     assert "failed" not in choice.reason and "could not" not in choice.reason
 
 
-def test_the_benchmark_prints_a_row_for_each_batch(capsys):
-    benchmark.main(["--device", "cpu", "--tokens", "1024", "--heads", "1"])
-    _, header, *rows = capsys.readouterr().out.splitlines()
-    assert header.split()[-2:] == ["torch", "padded"]
-    assert len(rows) == 7 and all(float(row.split()[-1]) > 0 for row in rows)
+@needs_interpreter
+def test_the_benchmark_times_the_kernel_beside_packed_and_padded_peers(capsys, tmp_path):
+    bench = Bench(Hardware(CPU, "fp32"), tmp_path, ends_at=0)
+    assert benchmark.speed_ratio(bench, "two texts", np.array([5, 9]), ("torch", "flash")) > 0
+    assert re.search(r"triton [\d.]+ ms, torch [\d.]+ ms, flash", capsys.readouterr().out)

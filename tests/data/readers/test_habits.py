@@ -39,7 +39,7 @@ A, B = "the first text {n}", "a second text {n}"
         ("pandas.csv", "Unnamed: 0,text,label,label_text", "{n}," + A + ",{y},name{y}", False, {}),
         ("amazon.csv", "Id,ProductId,Score,Summary,Text", "{n},B{n},{y},so very good {n}," + A, False, {}),
         ("SMSSpamCollection", "", "{y}\t" + A, False, {}),
-        ("emotions.txt", "", A + ";{y}", False, {}),
+        ("emotions", "", A + ";{y}", False, {}),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 and "," not in value else "",
 )

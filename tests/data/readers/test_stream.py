@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lmcli.data.readers import stream_records
+from lmcli.data.readers import detect_shape, stream_records
 from lmcli.data.records import ReadOptions
 from lmcli.errors import InputError
 
@@ -175,7 +175,10 @@ def test_memory_is_bounded(write, name, top, row, end):
     assert peak < 1_000_000
 
 
-def test_lines_that_only_might_be_a_table_stay_whole(stream, messages):
+def test_lines_that_only_might_be_a_table_stay_whole(stream, write, messages):
     lines = [f"{'Yes' if number % 2 else 'No'}, it was film number {number}" for number in range(12)]
     assert [record.fields for record in stream("\n".join(lines))] == [{"text": line} for line in lines]
     assert any("--input-format csv" in message for message in messages)
+    assert (
+        detect_shape(write("a.txt", "".join(f"a fine film {n};{n % 2}\n" for n in range(12))), ReadOptions()) == "text"
+    )
