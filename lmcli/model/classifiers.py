@@ -30,7 +30,7 @@ class Classifier(nn.Linear):
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: weight.detach() * self.scale for name, weight in self.named_parameters()})
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
         own = {name: weight / self.scale for name, weight in state_dict.items() if name.startswith(prefix)}
         super()._load_from_state_dict(own, prefix, *arguments)
 

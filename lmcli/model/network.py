@@ -128,7 +128,8 @@ class Network(nn.Module):
         counts = self.tensor(np.diff(packed.row_offsets))
         owners = self.tensor(np.repeat(np.arange(len(counts)), np.diff(packed.row_offsets)))
         belongs = owners == torch.arange(len(counts), device=self.device)[:, None]
-        return (belongs.to(hidden.dtype) @ hidden).float() / counts[:, None].clamp(min=1)
+        with torch.autocast(self.device.type, enabled=False):  # a sum of hundreds of rows overflows fp16
+            return belongs.float() @ hidden.float() / counts[:, None].clamp(min=1)
 
     def sequence_logits(self, hidden: Tensor, packed: Packed) -> Tensor:
         if self.config.bilstm_width:

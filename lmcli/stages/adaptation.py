@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 
 from lmcli import events
+from lmcli.data.readers.columns import listed
 from lmcli.data.readers.labels import label_key
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
@@ -16,7 +17,6 @@ from lmcli.model.network import Network
 from lmcli.stages.inputs import ModelSource
 from lmcli.stages.options import FinetuneOptions
 from lmcli.tasks.delimiters import delimited_tokenizer, is_delimited
-from lmcli.tasks.labels import listed
 from lmcli.training.finetuning_recipes import PAPER_LM_WEIGHT
 
 _WIDEST_BILSTM = 384  # of each direction

@@ -6,6 +6,7 @@ from typing import Any
 
 from lmcli import events
 from lmcli.data.order import Order
+from lmcli.data.readers.columns import listed
 from lmcli.data.records import Record
 from lmcli.data.splits import training_splits
 from lmcli.data.textfile import lasting_name
@@ -33,7 +34,7 @@ from lmcli.store.workspace import cache_folder
 from lmcli.tasks.base import Example, Run
 from lmcli.tasks.extremes import LOW_AND_HIGH, Extremes
 from lmcli.tasks.features import FeatureCache
-from lmcli.tasks.labels import are_scores, listed
+from lmcli.tasks.labels import are_scores
 from lmcli.tasks.qa import WINDOW
 from lmcli.tasks.supervised import TaskSettings, sequences_of
 from lmcli.training import sizing
@@ -171,7 +172,8 @@ class _Finetuning(TrainingRun):
         """Run the frozen transformer over the training data now, and over dev when that is first scored."""
         hardware = self.placement.hardware
         network.place(hardware.device, hardware.dtype, settings["hardware"]["attention"])
-        features = self.supervised.features = FeatureCache(cache_folder(), network.config.width)
+        features = FeatureCache(cache_folder(), network.config.width, self.placement.ranks.count)
+        self.supervised.features = features
         features.add(sequences_of(self.examples), run)
         return features.filling(run)
 

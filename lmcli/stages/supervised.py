@@ -79,7 +79,7 @@ def supervised_task(
     check_flags(kind, options)
     settings = with_options(_stored_settings(task, source), options)
     share, stored = getattr(options, "extremes", None), settings.extremes
-    if share is not None and (stored is None or stored.share != share):
+    if share is not None and not (isinstance(stored, Extremes) and stored.share == share):
         events.note("The model has no cut-offs for this --extremes, so they come from the data that is scored.")
         settings = replace(settings, extremes=share)
     supervised = kind(source.tokenizer, max_length, config, settings)

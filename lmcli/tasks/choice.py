@@ -11,8 +11,8 @@ from torch.nn import functional
 from lmcli.data.records import BLANK, Record
 from lmcli.model.network import Network
 from lmcli.tasks.base import Example, Prediction, Run, kept_of_first, rounded
+from lmcli.tasks.grading import choice_report
 from lmcli.tasks.report import Report
-from lmcli.tasks.reporting import choice_report
 from lmcli.tasks.supervised import as_table, bundled, log_softmax, parts_of
 from lmcli.tasks.whole_text import WholeTextTask
 

@@ -8,14 +8,15 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
+from lmcli.data.readers.columns import listed
 from lmcli.data.records import Record
 from lmcli.errors import InputError
 from lmcli.model.network import Network
 from lmcli.tasks.base import Example, Prediction, Run, rounded
 from lmcli.tasks.extremes import LOW_AND_HIGH, Extremes
-from lmcli.tasks.labels import class_labels, has_numbers, label_indices, listed, positive_label, rarity_weights
+from lmcli.tasks.grading import label_report
+from lmcli.tasks.labels import class_labels, has_numbers, label_indices, positive_label, rarity_weights
 from lmcli.tasks.report import Report
-from lmcli.tasks.reporting import label_report
 from lmcli.tasks.supervised import bundled, log_softmax
 from lmcli.tasks.whole_text import WholeTextTask
 

@@ -16,11 +16,12 @@ from lmcli.errors import LmcliError
 from lmcli.model.network import Network
 from lmcli.tasks.base import Run, by_sequence
 
-_TOKENS_AT_ONCE = 32_768
+_TOKENS_FOR_EACH_RANK = 32_768  # at once: no less than a batch, or some ranks would get none
 
 
 def _key(sequence: TokenSequence) -> bytes:
-    parts = ([len(sequence)], sequence.ids, sequence.rows, [] if sequence.segments is None else sequence.segments)
+    segments = [] if sequence.segments is None else [sequence.segments]
+    parts = [np.array([len(sequence)]), sequence.ids, sequence.rows, *segments]
     return hashlib.blake2b(np.concatenate(parts).astype(np.int64).tobytes(), digest_size=16).digest()
 
 
@@ -32,8 +33,9 @@ def _read(network: Network, sequences: list[TokenSequence]) -> list[np.ndarray]:
 class FeatureCache:
     """Its file has no name, so it goes when the process does, however that ends."""
 
-    def __init__(self, folder: Path, width: int):
+    def __init__(self, folder: Path, width: int, rank_count: int):
         self._folder, self._width = folder, width
+        self._tokens_at_once = _TOKENS_FOR_EACH_RANK * rank_count
         self._places: dict[bytes, int] = {}
         with self._writing():
             folder.mkdir(parents=True, exist_ok=True)
@@ -52,7 +54,7 @@ class FeatureCache:
         """Every rank must add the same sequences."""
         new = {key: sequence for sequence in sequences if (key := _key(sequence)) not in self._places}
         done = 0
-        for keys in fill_batches(new, lambda key: len(new[key]), _TOKENS_AT_ONCE):
+        for keys in fill_batches(new, lambda key: len(new[key]), self._tokens_at_once):
             outputs = list(run(_read, [new[key] for key in keys]))
             with self._writing():
                 for key, rows in zip(keys, outputs, strict=True):

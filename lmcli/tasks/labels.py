@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from lmcli import events
+from lmcli.data.readers.columns import listed
 from lmcli.data.readers.labels import label_key
 from lmcli.data.records import Record
 from lmcli.errors import InputError
@@ -51,10 +52,6 @@ def sorted_labels(labels: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=int) if all(map(_is_whole, names)) else names)
 
 
-def listed(labels: Sequence[str]) -> str:
-    return ", ".join(labels[:12]) + (f" and {len(labels) - 12} more" if len(labels) > 12 else "")
-
-
 def class_labels(records: Sequence[Record]) -> tuple[str, ...]:
     """The classes of a training split."""
     labels = {record.label or "" for record in records}
@@ -78,7 +75,7 @@ def label_index(found: Iterable[str], labels: Sequence[str]) -> dict[str, int]:
     keys = set(map(label_key, found))
     by_number = {str(number): number for number in range(len(labels))}
     if keys and not any(map(_is_whole, labels)) and keys <= by_number.keys():
-        events.note("Labels are matched by index: " + listed([f"{n} is {label}" for n, label in enumerate(labels)]))
+        events.note(f"Labels are matched by index, from 0: {listed(labels)}.")
         return by_number
     return index
 

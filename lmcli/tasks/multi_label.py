@@ -13,9 +13,9 @@ from lmcli.data.records import ReadOptions, Record
 from lmcli.errors import InputError
 from lmcli.model.network import Network
 from lmcli.tasks.base import Example, Prediction, Run, rounded
+from lmcli.tasks.grading import multi_label_report
 from lmcli.tasks.labels import label_indices, sorted_labels
 from lmcli.tasks.report import Report
-from lmcli.tasks.reporting import multi_label_report
 from lmcli.tasks.supervised import bundled
 from lmcli.tasks.whole_text import WholeTextTask
 

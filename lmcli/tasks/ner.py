@@ -7,16 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from lmcli import events
+from lmcli.data.readers.columns import listed
 from lmcli.data.records import Record
 from lmcli.data.tags import OUTSIDE, Span, spans_from_tags, split_tag, tags_from_spans
 from lmcli.data.words import word_offsets
 from lmcli.errors import InputError
 from lmcli.tasks.base import Example, Prediction, Run, rounded, run_grouped, texts_of
 from lmcli.tasks.each_word import EachWordTask
+from lmcli.tasks.grading import span_report
 from lmcli.tasks.intervals import ratios
-from lmcli.tasks.labels import listed
 from lmcli.tasks.report import Report
-from lmcli.tasks.reporting import span_report
 from lmcli.tasks.viterbi import TagGrammar
 
 

@@ -5,12 +5,13 @@ import re
 from collections.abc import Sequence
 
 from lmcli import events
+from lmcli.data.readers.columns import listed
 from lmcli.data.readers.labels import label_key
 from lmcli.data.records import BLANK, Record
 from lmcli.data.tokenizer import TYPED_MASK
 from lmcli.errors import InputError
 from lmcli.tasks.base import texts_of
-from lmcli.tasks.labels import class_labels, listed
+from lmcli.tasks.labels import class_labels
 
 _EXAMPLE = r"'Review: {text}\nIt was {label}'"
 _SYNTAX = re.compile(r"(\\[nt\\]|\{\{|\}\}|\{[^{}]+\}|[{}])")

@@ -15,11 +15,11 @@ from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.tasks.base import Prediction, Predictor, Run, rounded
 from lmcli.tasks.blanks import Blank, DecoderBlanks, EncoderBlanks
+from lmcli.tasks.grading import choice_report, label_report
 from lmcli.tasks.intervals import means
 from lmcli.tasks.labels import label_indices
 from lmcli.tasks.prompt import Prompt
 from lmcli.tasks.report import Report
-from lmcli.tasks.reporting import choice_report, label_report
 from lmcli.tasks.shots import BETWEEN_SHOTS, Shot, balanced_order, question_key, shots_for
 from lmcli.tasks.supervised import log_softmax
 

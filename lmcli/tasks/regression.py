@@ -12,9 +12,9 @@ from lmcli.data.records import Record
 from lmcli.errors import InputError
 from lmcli.model.network import Network
 from lmcli.tasks.base import Example, Prediction, Run, joined_targets, rounded
+from lmcli.tasks.grading import value_report
 from lmcli.tasks.labels import label_values
 from lmcli.tasks.report import Report
-from lmcli.tasks.reporting import value_report
 from lmcli.tasks.supervised import bundled
 from lmcli.tasks.whole_text import WholeTextTask
 
@@ -49,7 +49,7 @@ class Regression(WholeTextTask):
         classifier.scale = 2.0 ** round(math.log2(reach))
         if not is_new:
             for weight in classifier.parameters():
-                weight /= classifier.scale
+                weight.div_(classifier.scale)
         elif classifier.bias is not None:
             classifier.bias.fill_(self._mean / classifier.scale)
 

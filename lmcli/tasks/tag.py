@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lmcli import events
+from lmcli.data.readers.columns import listed
 from lmcli.data.readers.labels import label_key
 from lmcli.data.records import Record
 from lmcli.data.words import word_offsets
 from lmcli.errors import InputError
 from lmcli.tasks.base import Example, Prediction, Run, run_grouped
 from lmcli.tasks.each_word import EachWordTask
-from lmcli.tasks.labels import label_index, listed, sorted_labels
+from lmcli.tasks.grading import tag_report
+from lmcli.tasks.labels import label_index, sorted_labels
 from lmcli.tasks.report import Report
-from lmcli.tasks.reporting import tag_report
 
 
 def _words(record: Record) -> list[str]:
@@ -31,7 +32,7 @@ class Tagging(EachWordTask):
     def labels_of(records: Sequence[Record]) -> tuple[str, ...]:
         labels = sorted_labels(tag for record in records for tag in record.tags or ())
         if len(labels) < 2:
-            cause = f"every word has the tag '{listed(labels)}', so there is nothing to learn. Check --label-column."
+            cause = f"every word has the tag {listed(labels)}, so there is nothing to learn. Check --label-column."
             raise InputError(cause, records[0].source)
         return labels
 

@@ -1,14 +1,15 @@
 """What the tasks that judge a whole text or pair share: its sequences, and the mean of their logits."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from lmcli import events
 from lmcli.data.packing import Packed
-from lmcli.data.records import Record
+from lmcli.data.records import Record, Shape
+from lmcli.model.config import Head
 from lmcli.model.network import Network
 from lmcli.tasks.base import Example, Run, run_grouped, texts_of
 from lmcli.tasks.supervised import SupervisedTask, as_table, parts_of
@@ -24,8 +25,8 @@ def even_windows(ids: Ids, size: int) -> list[Ids]:
 
 
 class WholeTextTask(SupervisedTask):
-    shape = "text"
-    head = "sequence"
+    shape: Shape = "text"
+    head: ClassVar[Head] = "sequence"
     windowed_count = 0
 
     def _sequence(self, ids: np.ndarray, segments: np.ndarray) -> Example:

@@ -18,7 +18,7 @@ def test_tagging(toy, tmp_path, messages):
 
     odd = write_records(tmp_path / "odd.jsonl", [{"tokens": ["So", "ba", "\u200b"], "tags": ["verb", "NOUN", "X"]}])
     assert lmcli.evaluate(odd, model=model)["metrics"]["accuracy"] == pytest.approx(2 / 3)
-    assert any("odd.jsonl, line 1: the tags X are not among the model's" in message for message in messages)
+    assert any("odd.jsonl, line 1: the tags 'X' are not among the model's" in message for message in messages)
     with pytest.raises(InputError, match="Check --label-column"):
         lmcli.evaluate(toy["entities"], model=model)
 

@@ -8,9 +8,7 @@ from sklearn import metrics as sklearn
 from lmcli.data.records import Record
 from lmcli.data.tags import Span
 from lmcli.tasks import intervals
-from lmcli.tasks.intervals import Tally, means, ratios
-from lmcli.tasks.mistakes import located, span_mistakes
-from lmcli.tasks.reporting import (
+from lmcli.tasks.grading import (
     choice_report,
     label_report,
     multi_label_report,
@@ -18,6 +16,8 @@ from lmcli.tasks.reporting import (
     tag_report,
     value_report,
 )
+from lmcli.tasks.intervals import Tally, means, ratios
+from lmcli.tasks.mistakes import located, span_mistakes
 
 
 def records(count):

@@ -15,11 +15,11 @@ def test_labels_match_by_name_in_any_case_and_order():
 
 def test_numbers_match_named_labels_by_index_and_that_is_said(messages):
     assert label_indices(rows("1", "0"), ["NEGATIVE", "POSITIVE"], "the model's") == [1, 0]
-    assert "0 is NEGATIVE, 1 is POSITIVE" in messages[0]
+    assert "by index, from 0: 'NEGATIVE', 'POSITIVE'" in messages[0]
 
 
 def test_numbers_never_match_other_numbers_by_index():
-    with pytest.raises(InputError, match="line 3: the label '0' is not one of the model's: 1, 2"):
+    with pytest.raises(InputError, match="line 3: the label '0' is not one of the model's: '1', '2'"):
         label_indices(rows("1", "0"), ["1", "2"], "the model's")
 
 

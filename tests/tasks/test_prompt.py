@@ -54,7 +54,7 @@ def test_a_faulty_template_is_refused(template, cause):
 @pytest.mark.parametrize(
     ("template", "record", "cause"),
     [
-        ("{txet} {label}", Record({"id": 1}, "", 1, "a"), "nothing for {txet} in --prompt. It has {text}, {id}"),
+        ("{txet} {label}", Record({"id": 1}, "", 1, "a"), "nothing for {txet} in --prompt. It has '{text}', '{id}'"),
         ("{text} {label}", Record({}, "", 1, "a", "b"), "has two texts"),
         ("{text}", Record({}, "", 1, "a"), "has no blank"),
         (None, Record({}, "", 1, "XXXXX and XXXXX"), "has 2 blanks"),
