@@ -26,7 +26,7 @@ _PIECE_OVERHEAD = 64  # in characters, so that a batch of very short lines stays
 _SENTENCE_CONTEXT = 64
 _WORRYING_UNKNOWN_RATE = 0.01
 # The cache works on one core, about as fast as the library would on this many.
-_MOST_CORES_FOR_CACHE = 4
+_MOST_CORES_FOR_CACHE = 3
 _Batch = tuple[list[Piece], list[EncodedPiece]]
 
 

@@ -4,8 +4,8 @@ normalising, splitting and aligning each occurrence anew."""
 import re
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable
-from itertools import accumulate, chain, starmap
+from itertools import accumulate, compress, count, repeat, starmap
+from operator import is_
 from typing import Any, NamedTuple
 
 from lmcli.data.tokenizer import Tokenizer
@@ -16,6 +16,8 @@ _WORD = re.compile(r".[^ ]*(?:(?<=\s) [^ ]*)*", re.DOTALL)
 _MOST_BYTES = 48_000_000
 _ENTRY_BYTES = 160  # what Python adds to each
 _ID_BYTES = array("I").itemsize
+
+_Spot = tuple[str, int]  # a word, and a character of it
 
 
 def _steps(part: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
@@ -54,42 +56,56 @@ def encode_directly(tokenizer: Tokenizer, texts: list[str], characters: list[lis
     ]
 
 
+def _locate(words: list[str], parts: list[bytes], characters: list[int]) -> list[tuple[_Spot, int]]:
+    """For each character: where in which word it is, and the number of tokens before that word."""
+    if not characters:
+        return []
+    starts, sizes = ([0, *accumulate(map(len, items))] for items in (words, parts))
+    owners = ((bisect_right(starts, place) - 1, place) for place in characters)
+    return [((words[owner], place - starts[owner]), sizes[owner] // _ID_BYTES) for owner, place in owners]
+
+
 class WordCache:
     def __init__(self, tokenizer: Tokenizer):
         self._tokenizer = tokenizer
         self._ids: dict[str, bytes] = {}
+        self._tokens: dict[_Spot, int | None] = {}
         self._bytes = 0
 
-    def _learn(self, words: Iterable[str]) -> None:
-        if self._bytes > _MOST_BYTES:
-            self._ids, self._bytes = {}, 0  # the frequent words are back after one batch
-        new = list(set(words).difference(self._ids))
-        for word, ids in zip(new, self._tokenizer.encode_ids(new), strict=True):
-            self._ids[word] = array("I", ids).tobytes()
-            self._bytes += _ENTRY_BYTES + 2 * len(word) + _ID_BYTES * len(ids)
+    def _parts(self, texts: list[list[str]]) -> list[list[bytes]]:
+        """The ids of each word of each text. Only the words that are new meet a Python loop."""
+        parts: list[list[Any]] = [list(map(self._ids.get, words)) for words in texts]
+        gaps = [list(compress(count(), map(is_, some, repeat(None)))) for some in parts]
+        new = list({words[place] for words, places in zip(texts, gaps, strict=True) for place in places})
+        for word, encoding in zip(new, self._tokenizer.encodings(new, offsets=False), strict=True):
+            ids = self._ids[word] = array("I", encoding.ids).tobytes()
+            self._bytes += _ENTRY_BYTES + 2 * len(word) + len(ids)
+        for words, some, places in zip(texts, parts, gaps, strict=True):
+            for place in places:
+                some[place] = self._ids[words[place]]
+        return parts
 
-    def _locate(self, words: list[str], characters: list[int]) -> list[tuple[str, int, int]]:
-        """For each character: its word, its place in that word, and the number of tokens before the word."""
-        if not characters:
-            return []
-        starts = [0, *accumulate(map(len, words))]
-        sizes = [0, *accumulate(map(len, map(self._ids.__getitem__, words)))]
-        owners = ((bisect_right(starts, place) - 1, place) for place in characters)
-        return [(words[owner], place - starts[owner], sizes[owner] // _ID_BYTES) for owner, place in owners]
+    def _align(self, spots: set[_Spot]) -> None:
+        spots = spots.difference(self._tokens)
+        words = list({word for word, _ in spots})
+        encodings = dict(zip(words, self._tokenizer.encodings(words, offsets=True), strict=True))
+        self._tokens |= {(word, place): encodings[word].char_to_token(place) for word, place in spots}
+        self._bytes += 2 * _ENTRY_BYTES * len(spots) + 2 * sum(map(len, words))
 
     def encode(self, texts: list[str], characters: list[list[int]]) -> list[EncodedPiece]:
         """The same as `encode_directly`."""
+        if self._bytes > _MOST_BYTES:
+            self._ids, self._tokens, self._bytes = {}, {}, 0  # the frequent words are back after one batch
         words = list(map(_WORD.findall, texts))
-        self._learn(chain.from_iterable(words))
-        located = list(map(self._locate, words, characters))
-        asked = list({word for some in located for word, _, _ in some})
-        aligned = dict(zip(asked, self._tokenizer.encodings(asked, offsets=True), strict=True))
+        parts = self._parts(words)
+        located = list(map(_locate, words, parts, characters))
+        self._align({spot for some in located for spot, _ in some})
 
-        def token_at(word: str, place: int, before: int) -> int | None:
-            token = aligned[word].char_to_token(place)
+        def token_at(spot: _Spot, before: int) -> int | None:
+            token = self._tokens[spot]
             return None if token is None else before + token
 
         return [
-            EncodedPiece(array("I", b"".join(map(self._ids.__getitem__, some))), list(starmap(token_at, places)))
-            for some, places in zip(words, located, strict=True)
+            EncodedPiece(array("I", b"".join(some)), list(starmap(token_at, spots)))
+            for some, spots in zip(parts, located, strict=True)
         ]
