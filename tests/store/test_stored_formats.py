@@ -52,6 +52,15 @@ def test_the_model_predicts_the_same():
         assert answer["prediction"] == pytest.approx(record["prediction"], abs=1e-4)
 
 
+@pytest.mark.parametrize("head", ["regression", "qa", "choice", "tag"])
+def test_each_head_with_its_stored_settings_predicts_the_same(head):
+    expected = recorded("heads/answers.json")[0][head]
+    (answer,) = lmcli.predict(model=f"heads/{head}", device="cpu", **expected["asked"])
+    assert answer["prediction"] == {
+        key: pytest.approx(value, abs=1e-4) for key, value in expected["prediction"].items()
+    }
+
+
 def test_the_unfinished_run_resumes_to_the_same_scores(messages):
     (expected,) = recorded("resumed.json")
     result = resume()
