@@ -20,11 +20,16 @@ def answer(model, text, **options):
     return record["prediction"]
 
 
+def loaded(folder, kind):
+    """The folder's model as `AutoModel{kind}`, with no weight missing, and its tokenizer."""
+    model, loading = getattr(transformers, f"AutoModel{kind}").from_pretrained(folder, output_loading_info=True)
+    assert not loading["missing_keys"]
+    return model, transformers.AutoTokenizer.from_pretrained(folder)
+
+
 def peer(folder, head):
     """A function from texts, padded as one batch, to the model's output."""
-    model, loading = getattr(transformers, f"AutoModelFor{head}").from_pretrained(folder, output_loading_info=True)
-    assert not loading["missing_keys"]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model, tokenizer = loaded(folder, f"For{head}")
 
     def run(*texts):
         inputs = tokenizer(*texts, return_tensors="pt", padding=True)

@@ -5,25 +5,22 @@ import math
 
 import pytest
 import torch
-import transformers
 
 import lmcli
 from lmcli.data.tags import Span
 from lmcli.errors import InputError
 from lmcli.tasks.viterbi import TagGrammar
+from tests.stages import peers
 
 TEXT = "So ze ba ko ra mi"
 
 
 def answer(model, text=TEXT, **options):
-    (record,) = lmcli.predict(model=model, text=text, **options)
-    return record["prediction"]
+    return peers.answer(model, text, **options)
 
 
 def peer(folder, head):
-    model, loading = getattr(transformers, f"AutoModel{head}").from_pretrained(folder, output_loading_info=True)
-    assert not loading["missing_keys"]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model, tokenizer = peers.loaded(folder, head)
     return model.requires_grad_(False), lambda *texts: tokenizer(*texts, return_tensors="pt"), tokenizer
 
 
