@@ -18,6 +18,7 @@ from lmcli.errors import InputError, LmcliError
 from lmcli.store.manifest import MANIFEST_FILE
 from lmcli.store.model_files import (
     CONFIG_FILE,
+    GENERATION_FILE,
     INDEX_FILE,
     PICKLE_FILES,
     PICKLE_ONLY,
@@ -90,7 +91,7 @@ def _fetch(repo: str, revision: str | None, landmarks: tuple[str, ...], weights:
             return False
 
     files = _SMALL_FILES + (_TOKENIZER_FILES[:1] if has(_TOKENIZER_FILES[0]) else (*_TOKENIZER_FILES[1:], "merges.txt"))
-    files += SENTENCE_FILES if weights else ()
+    files += (GENERATION_FILE, *SENTENCE_FILES) if weights else ()
     with ThreadPoolExecutor(len(files)) as pool:
         for file in compress(files, pool.map(has, files)):
             download(file)

@@ -6,6 +6,7 @@ from lmcli.errors import InputError
 from lmcli.store.atomic import read_json
 
 CONFIG_FILE = "config.json"
+GENERATION_FILE = "generation_config.json"
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 # sentence-transformers' own.

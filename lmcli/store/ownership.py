@@ -19,7 +19,8 @@ LOCK_FILE = ".lock"
 CARD_FILE = "README.md"
 
 _TOKENIZER = r"lmcli\.json|tokenizer(_config)?\.json"
-_MODEL = rf"{_TOKENIZER}|config\.json|(model|unigram)\.safetensors|\.tmp\w{{6}}"  # the last is safetensors' own
+# The last is safetensors' own.
+_MODEL = rf"{_TOKENIZER}|(generation_)?config\.json|(model|unigram)\.safetensors|\.tmp\w{{6}}"
 _FILES = {
     "tokenizer": _TOKENIZER,
     "shards": rf"{_TOKENIZER}|shard-\d+\.safetensors",
