@@ -13,12 +13,12 @@ from lmcli.data.in_memory import rows_of
 from lmcli.data.readers import records_of
 from lmcli.data.readers.columns import TEXT_NAMES, first_named
 from lmcli.data.records import TOKEN_NAMES, Record
+from lmcli.data.tokenizer.chat import ChatTemplate
 from lmcli.errors import InputError
 from lmcli.inference.loaded import Answer, Model
 from lmcli.options.fields import parse_count
 from lmcli.options.serving import ServeOptions
 from lmcli.server.batching import Batcher, Work
-from lmcli.server.chat import ChatTemplate
 from lmcli.server.metrics import Metrics
 
 _TEXT_FIELDS = (*TEXT_NAMES, *TOKEN_NAMES, "question", "context")
@@ -47,7 +47,7 @@ class Service:
 
     @cached_property
     def chat_template(self) -> ChatTemplate:
-        return ChatTemplate(self.model.stored)
+        return ChatTemplate(self.model.stored.tokenizer)
 
 
 class Call(ExitStack):

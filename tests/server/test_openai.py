@@ -8,8 +8,6 @@ import pytest
 from huggingface_hub import InferenceClient
 
 import lmcli
-from lmcli.model.files.stored import StoredModel
-from lmcli.server.chat import ChatTemplate
 from lmcli.server.completing import settled_length
 from tests.server.conftest import TEXTS
 
@@ -108,13 +106,6 @@ def test_chat_follows_the_template(chat_model, serving):
     assert "".join(chunk.choices[0].delta.content for chunk in chunks) == wanted
     with pytest.raises(openai.UnprocessableEntityError, match="no system turn"):
         create(messages=[{"role": "system", "content": "So"}], **GREEDY)
-
-
-def test_a_special_token_in_a_message_stays_text(chat_model):
-    model = StoredModel.open(chat_model, None)
-    end = model.tokenizer.special.eos
-    content = f"So {model.tokenizer.token(end)} ko"
-    assert ChatTemplate(model).ids([("user", content)]) == [end, *model.tokenizer.encode_ids([content + " ba"])[0]]
 
 
 def test_a_template_cannot_change_what_it_is_given(chat_model, serving):

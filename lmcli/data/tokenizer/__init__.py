@@ -45,6 +45,11 @@ class EncodedWords(NamedTuple):
     first_pieces: list[int]  # for each word, an index into `ids`
 
 
+def without_surrogates(text: str) -> str:
+    """JSON can spell half a surrogate pair, and UTF-8 cannot. One character for one: offsets hold."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
 def _continues_letter(character: str) -> bool:
     """A combining mark, or the vowel or last consonant of a Hangul syllable that is spelled in parts."""
     return unicodedata.category(character)[0] == "M" or "\u1160" <= character <= "\u11ff"
@@ -138,6 +143,24 @@ class Tokenizer:
         return WordStarts(self.definition(), tokens)
 
     @property
+    def token_names(self) -> dict[str, str]:
+        """The spelling of `eos_token` and its like."""
+        return {name: value for name, value in self._settings.items() if name.endswith("_token") and value}
+
+    @property
+    def chat_template(self) -> str | None:
+        """Its source, in Jinja."""
+        source = self._settings.get("chat_template")
+        if isinstance(source, list):
+            named = (each for each in source if isinstance(each, dict) and each.get("name") == "default")
+            source = next(named, {}).get("template")
+        return source if isinstance(source, str) else None
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self.chat_template)
+
+    @property
     def separator_id(self) -> int:
         """The token that ends a document. GPT-1 has no special one, and gets its line break."""
         for index in (self.special.eos, self.special.sep, self._backend.token_to_id(_GPT1_LINE_BREAK)):
@@ -185,8 +208,7 @@ class Tokenizer:
         try:
             return encode(texts, add_special_tokens=False)
         except (TypeError, UnicodeError):
-            # JSON can spell half a surrogate pair, and UTF-8 cannot. One character for one: offsets hold.
-            return encode([_SURROGATE.sub("\ufffd", text) for text in texts], add_special_tokens=False)
+            return encode(list(map(without_surrogates, texts)), add_special_tokens=False)
 
     def encode_ids(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.encodings(texts, offsets=False)]
