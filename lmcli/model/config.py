@@ -1,5 +1,6 @@
-"""The settings that make the one transformer a BERT, a GPT, a ModernBERT or a Llama."""
+"""The settings that make the one transformer a BERT, a GPT, a Llama or a T5."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
@@ -13,6 +14,7 @@ Head = Literal["lm", "nsp", "pooler", "sequence", "token", "span", "choice"]
 CLASSIFIER_HEADS: tuple[Head, ...] = ("sequence", "token", "span", "choice")
 # What a sequence head's outputs mean, as config.json spells it.
 Problem = Literal["single_label_classification", "multi_label_classification", "regression"]
+Kind = Literal["encoder", "decoder", "encoder-decoder"]
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
 MEAN_GAIN = 1024.0  # of the mean over the first token, in `normed_mean` pooling. More could overflow fp16
 
@@ -29,10 +31,18 @@ class ModelConfig:
     mlp_width: int
     max_length: int  # usable positions
 
-    causal: bool = False
+    causal: bool = False  # like `layers`, it describes the decoder where there are two stacks
+    encoder_layers: int = 0  # of a stack before this one, which the blocks here attend to
+    decoder_start: int = 0  # the id that such a decoder reads first
     windows: tuple[int | None, ...] = ()  # for each layer, how far a token sees to either side; () is no limit
-    rotary_bases: tuple[float, ...] = ()  # for each layer; () means learned positions
+    rotary_bases: tuple[float, ...] = ()  # for each layer
+    learned_positions: bool = True  # unless they are rotary
     position_offset: int = 0  # RoBERTa's table starts after its pad id
+    position_bias: Literal["distance", "disentangled"] | None = None  # added to attention's scores
+    position_buckets: int = 0  # that the bias sorts distances into
+    max_distance: int = 0  # from which they all share the last bucket
+    attention_scale: float | None = None  # None: 1 / sqrt(head_size)
+    scaled_embeddings: bool = False  # tokens are multiplied by sqrt(width)
     segment_count: int = 0
 
     norm: Literal["layer", "rms"] = "layer"
@@ -47,12 +57,14 @@ class ModelConfig:
 
     dropout: float = 0.0  # on embeddings and residual branches
     attention_dropout: float = 0.0
+    mlp_dropout: float = 0.0  # after the activation
     classifier_dropout: float = 0.0
 
     heads: tuple[Head, ...] = ()
     labels: tuple[str, ...] = ()  # of a sequence or token head
     tied: bool = True
     lm_bias: bool = False
+    scaled_output: bool = False  # the output layer's input is divided by sqrt(width)
     transform_before: tuple[Head, ...] = ()  # the heads that read through a dense, activation, norm layer
     transform_activation: Activation = "gelu"
     transform_bias: bool = True
@@ -63,6 +75,7 @@ class ModelConfig:
 
     # Entries of config.json that change no computation here and are written back as they came.
     extra: dict[str, Any] = field(default_factory=dict, compare=False)
+    generation: dict[str, Any] = field(default_factory=dict, compare=False)  # as in generation_config.json
 
     def __post_init__(self) -> None:
         sizes = (
@@ -82,12 +95,39 @@ class ModelConfig:
             raise InputError(f"{self.attention_heads} heads cannot share {self.key_value_heads} key/value heads.")
         if self.rotary_bases and self.head_size % 2:
             raise InputError(f"rotary positions need an even head size, not {self.head_size}.")
-        for name in ("dropout", "attention_dropout", "classifier_dropout"):
+        if self.position_bias == "distance" and not 2 <= self.position_buckets // 2 < self.max_distance:
+            raise InputError(f"distances up to {self.max_distance} do not fill {self.position_buckets} buckets.")
+        if self.decoder_start >= self.vocab_size:
+            raise InputError(f"the decoder's first token, {self.decoder_start}, is not in the vocabulary.")
+        for name in ("dropout", "attention_dropout", "mlp_dropout", "classifier_dropout"):
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(f"{name} must be at least 0 and under 1, not {getattr(self, name)}.")
 
     def with_dropout(self, rate: float | None) -> Self:
-        return self if rate is None else replace(self, dropout=rate, attention_dropout=rate, classifier_dropout=rate)
+        if rate is None:
+            return self
+        inner = rate if self.encoder_layers else 0.0  # the other families have no such setting
+        return replace(self, dropout=rate, attention_dropout=rate, mlp_dropout=inner, classifier_dropout=rate)
+
+    @property
+    def kind(self) -> Kind:
+        return "encoder-decoder" if self.encoder_layers else "decoder" if self.causal else "encoder"
+
+    @property
+    def encoder(self) -> Self | None:
+        """The first of two stacks."""
+        if not self.encoder_layers:
+            return None
+        return replace(self, layers=self.encoder_layers, encoder_layers=0, causal=False)
+
+    @property
+    def has_position_table(self) -> bool:
+        return self.learned_positions and not self.rotary_bases
+
+    @property
+    def longest(self) -> float:
+        """A model that knows only distances takes any length; `max_length` is then what it was trained on."""
+        return self.max_length if self.learned_positions or self.rotary_bases else math.inf
 
     def window(self, layer: int) -> int | None:
         return self.windows[layer] if self.windows else None

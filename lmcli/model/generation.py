@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lmcli.data.packing import Packed
 from lmcli.kernels.transfer import to_device
-from lmcli.model.inputs import KeyValueCache
+from lmcli.model.cache import KeyValueCache
 from lmcli.model.network import NanOutputError, Network
 
 

@@ -1,6 +1,7 @@
 """A packed batch made ready for the transformer: all host work happens here, none in the forward pass."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import numpy as np
@@ -8,19 +9,10 @@ import torch
 from torch import Tensor
 
 from lmcli.data.packing import Packed
-from lmcli.kernels.attention.layout import Layout, cache_layout, packed_layout
+from lmcli.kernels.attention.layout import Layout, cache_layout, cross_layout, packed_layout
 from lmcli.kernels.transfer import to_device
+from lmcli.model.cache import KeyValueCache
 from lmcli.model.config import ModelConfig
-
-
-class KeyValueCache:
-    """Keys and values of past tokens, in one slot of `capacity` tokens for each sequence."""
-
-    def __init__(self, config: ModelConfig, slots: int, capacity: int, device: torch.device, dtype: torch.dtype):
-        shape = (config.layers, 2, slots * capacity, config.key_value_heads, config.head_size)
-        self.entries = torch.zeros(shape, device=device, dtype=dtype)
-        self.capacity = capacity
-        self.lengths = np.zeros(slots, np.int64)
 
 
 @dataclass(frozen=True)
@@ -32,6 +24,25 @@ class Inputs:
     layouts: list[Layout]  # one for each layer
     cache: Tensor | None = None  # [layers, 2, keys, key_value_heads, head_size]
     cache_places: Tensor | None = None  # [tokens], where in the cache each token goes
+    # For a decoder with an encoder: either what the encoder is to read, or its keys and values, laid out as `cache`.
+    source: "Inputs | None" = None
+    source_cache: Tensor | None = None
+    cross_layouts: list[Layout] = field(default_factory=list)
+
+
+def _reading_itself(packed: Packed, start: int) -> Packed:
+    """Given one text, as for a classifier, the encoder reads it and the decoder reads it one token behind."""
+    behind = np.where(packed.positions == 0, start, np.roll(packed.ids, 1))
+    source = replace(packed, rows=np.arange(len(packed.ids)), row_offsets=packed.offsets)
+    return replace(packed, ids=behind, source=source, readers=np.arange(len(packed.offsets)))
+
+
+def _cross_layouts(
+    packed: Packed, readers: np.ndarray, layers: int, layout_for: Callable[[np.ndarray], Layout]
+) -> list[Layout]:
+    every = layout_for(packed.offsets[readers])
+    last = every if len(packed.rows) == len(packed.ids) else layout_for(packed.row_offsets[readers])
+    return [every] * (layers - 1) + [last]
 
 
 def prepare_inputs(
@@ -41,10 +52,16 @@ def prepare_inputs(
     backend: str,
     past: KeyValueCache | None = None,
     slots: np.ndarray | None = None,
+    encoded: KeyValueCache | None = None,
     *,
     keep_windows: bool = False,
 ) -> Inputs:
-    """With `past`, sequence i continues what its slot `slots[i]` holds, and that slot grows by it."""
+    """With `past`, sequence i continues what its slot `slots[i]` holds, and that slot grows by it.
+
+    With `encoded`, the sequences attend to its first slots, as `packed.readers` shares them out.
+    """
+    if config.encoder_layers and packed.readers is None:
+        packed = _reading_itself(packed, config.decoder_start)
     positions, lengths = packed.positions, packed.lengths
     rows = None if len(packed.rows) == len(packed.ids) else packed.rows
     places = None
@@ -57,12 +74,13 @@ def prepare_inputs(
         positions = positions + np.repeat(past_lengths, lengths)
         places = to_device(positions + np.repeat(starts, lengths), device)
         past.lengths[slots] += lengths
-    if positions.max(initial=0) >= config.max_length:
+    if positions.max(initial=0) >= config.longest:
         raise ValueError(f"a sequence is longer than the model's {config.max_length} positions")
 
     @cache
     def layout(window: int | None, rows_only: bool) -> Layout:
-        return build(window=window, rows=rows if rows_only else None, device=device, backend=backend)
+        own = rows if rows_only else None
+        return build(window=window, rows=own, bias=config.position_bias, device=device, backend=backend)
 
     def reach(layer: int) -> int | None:
         window = config.window(layer)
@@ -70,7 +88,7 @@ def prepare_inputs(
         return None if hides_nothing and not keep_windows else window
 
     last = config.layers - 1
-    return Inputs(
+    inputs = Inputs(
         ids=to_device(packed.ids, device),
         segments=to_device(np.minimum(packed.segments, max(config.segment_count - 1, 0)), device),
         positions=to_device(positions, device),
@@ -79,6 +97,21 @@ def prepare_inputs(
         cache=None if past is None else past.entries,
         cache_places=places,
     )
+    if packed.readers is None:
+        return inputs
+    if encoded is not None:
+        count = len(packed.readers) - 1
+        keys = np.arange(count) * encoded.capacity, encoded.lengths[:count], encoded.entries.shape[2]
+        inputs = replace(inputs, source_cache=encoded.entries)
+    else:
+        assert packed.source is not None and config.encoder is not None
+        keys = packed.source.offsets[:-1], packed.source.lengths, len(packed.source.ids)
+        inputs = replace(inputs, source=prepare_inputs(packed.source, config.encoder, device, backend))
+
+    def across(query_offsets: np.ndarray) -> Layout:
+        return cross_layout(query_offsets, *keys, slotted=encoded is not None, device=device, backend=backend)
+
+    return replace(inputs, cross_layouts=_cross_layouts(packed, packed.readers, config.layers, across))
 
 
 def traceable_inputs(packed: Packed, config: ModelConfig, device: torch.device, backend: str) -> Inputs:

@@ -15,9 +15,10 @@ from lmcli.kernels.dropout import dropout
 from lmcli.kernels.linear import linear
 from lmcli.kernels.loss.target_scores import score_targets, score_whole_rows
 from lmcli.kernels.transfer import to_device
+from lmcli.model.cache import KeyValueCache
 from lmcli.model.classifiers import BiLstm, Classifier
 from lmcli.model.config import MEAN_GAIN, Head, ModelConfig
-from lmcli.model.inputs import KeyValueCache, prepare_inputs
+from lmcli.model.inputs import prepare_inputs
 from lmcli.model.layers import ACTIVATIONS, Linear, make_norm
 from lmcli.model.transformer import Transformer
 
@@ -98,7 +99,7 @@ class Network(nn.Module):
 
     def for_inference(self) -> Self:
         """Give up training, and cast the blocks' matrices once. Autocast would cast them again for each new token."""
-        for module in self.transformer.blocks.modules():
+        for module in self.transformer.modules():
             if isinstance(module, Linear):
                 module.to(self.compute_dtype)
         return self.requires_grad_(False).eval()
@@ -112,12 +113,27 @@ class Network(nn.Module):
     def tensor(self, array: np.ndarray) -> Tensor:
         return to_device(array, self.device)
 
-    def forward(self, packed: Packed, past: KeyValueCache | None = None, slots: np.ndarray | None = None) -> Tensor:
+    def forward(
+        self,
+        packed: Packed,
+        past: KeyValueCache | None = None,
+        slots: np.ndarray | None = None,
+        encoded: KeyValueCache | None = None,
+    ) -> Tensor:
         if self.compiled_forward is not None:
             return self.compiled_forward(packed)
-        return self.transformer(prepare_inputs(packed, self.config, self.device, self.attention_backend, past, slots))
+        place = self.device, self.attention_backend
+        return self.transformer(prepare_inputs(packed, self.config, *place, past, slots, encoded))
+
+    def encode(self, source: Packed) -> Tensor:
+        """The states of the first stack, which may be the only one."""
+        if (config := self.config.encoder) is None:
+            return self(source)
+        return self.transformer.encode(prepare_inputs(source, config, self.device, self.attention_backend))
 
     def _features(self, hidden: Tensor, head: Head) -> Tensor:
+        if head == "lm" and self.config.scaled_output:
+            hidden = hidden * self.config.width**-0.5
         if head in self.config.transform_before:
             hidden = self.transform(hidden)
         if head in ("nsp", "sequence") and self.config.pooler_activation:

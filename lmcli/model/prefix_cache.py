@@ -15,8 +15,10 @@ from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from lmcli.data.packing import TokenSequence, pack
+from lmcli.kernels.attention.bias import PositionBias
 from lmcli.kernels.attention.sdpa.plan import CUDA_KERNELS
-from lmcli.model.inputs import KeyValueCache, prepare_inputs
+from lmcli.model.cache import KeyValueCache
+from lmcli.model.inputs import prepare_inputs
 from lmcli.model.network import Network
 
 # Query rows in one call. Few on a CPU, since a band also works through the keys of the other texts in it.
@@ -54,7 +56,18 @@ class _TreePlan:
     prefix: Tensor  # [2, tokens, key_value_heads, head_size], of one layer
     bands: list[_Band]
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout: float, seed: Tensor | None) -> Tensor:
+    def attend(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        dropout: float,
+        seed: Tensor | None,
+        scale: float,
+        bias: PositionBias | None,
+    ) -> Tensor:
+        if bias is not None:
+            raise ValueError("shared prefixes take no position bias")
         parts, repeats = [], q.shape[1] // k.shape[1]
         for band in self.bands:
             held = self.prefix[:, band.prefix].to(v.dtype)
@@ -62,7 +75,9 @@ class _TreePlan:
             if repeats > 1:  # the CUDA kernel that takes a mask does not take grouped heads
                 pair = [part.repeat_interleave(repeats, dim=1) for part in pair]
             queries, keys, values = (part.transpose(0, 1)[None] for part in (q[band.queries], *pair))
-            parts.append(scaled_dot_product_attention(queries, keys, values, band.visible)[0].transpose(0, 1))
+            parts.append(
+                scaled_dot_product_attention(queries, keys, values, band.visible, scale=scale)[0].transpose(0, 1)
+            )
         return torch.cat(parts)
 
 

@@ -26,7 +26,8 @@ _NOTABLE_ERROR = 0.1
 def _exportable_task(model: StoredModel, asked: str | None) -> str:
     config = model.config
     if config.causal:
-        raise InputError("is a decoder, and only encoders can be exported. Run it with `lmcli predict`.", model.name)
+        kind = "an encoder-decoder" if config.encoder_layers else "a decoder"
+        raise InputError(f"is {kind}, and only encoders can be exported. Run it with `lmcli predict`.", model.name)
     task = task_of_model(asked, model, "predict").name
     if task not in OUTPUTS:
         raise InputError(f"its {task} head cannot be exported. Give --task mlm or --task embed.", model.name)

@@ -19,7 +19,7 @@ from lmcli.data.records import ReadOptions, Record, Shape
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.data.tokenizer.word_cache import WordCache, word_cache_for
 from lmcli.errors import InputError
-from lmcli.model.config import Head, ModelConfig, Problem
+from lmcli.model.config import Head, Kind, ModelConfig, Problem
 from lmcli.model.files.stored import StoredModel
 from lmcli.model.network import Network
 from lmcli.options.inference import AnswerOptions, EvalOptions
@@ -30,7 +30,11 @@ S = TypeVar("S", bound=Sized)
 Prediction = dict[str, Any]
 # A text, the offsets of its words, and the tags that the input gives them.
 TaggedWords = tuple[str, list[tuple[int, int]], list[str] | None]
-_WRONG_DIRECTION = ("is an encoder, which does not read left to right", "is a decoder, which cannot see past a mask")
+_WRONG_KIND = {
+    "encoder": "is an encoder, which does not read left to right",
+    "decoder": "is a decoder, which cannot see past a mask",
+    "encoder-decoder": "is an encoder-decoder, which writes one text for another",
+}
 _FEWEST_TEXTS_FOR_CACHE = 512  # finding out whether it suits a tokenizer takes tens of milliseconds
 
 
@@ -72,7 +76,7 @@ class Task:
     name = ""
     variant = ""  # in messages, where one name stands for several classes
     head: ClassVar[Head | None] = None  # that a model must have
-    causal: ClassVar[bool | None] = None  # whether it must be a decoder or an encoder
+    model_kinds: ClassVar[tuple[Kind, ...]] = ("encoder", "decoder", "encoder-decoder")  # that can do it
     flags: ClassVar[tuple[str, ...]] = ()  # of those that only some tasks take
     input_shape: ClassVar[Shape | None] = None  # of predict's records; None takes whatever the input holds
     view = "score"  # the method in `cli/views/answers.py` that shows an answer
@@ -90,8 +94,8 @@ class Task:
     @classmethod
     def lack(cls, config: ModelConfig) -> str | None:
         """Why a model cannot do it, if it cannot."""
-        if cls.causal not in (None, config.causal):
-            return _WRONG_DIRECTION[config.causal]
+        if config.kind not in cls.model_kinds:
+            return _WRONG_KIND[config.kind]
         return "has no trained head for it" if cls.head and cls.head not in config.heads else None
 
     @classmethod

@@ -40,7 +40,18 @@ SMALL = {
         **_POSITIONS,
         **{"intermediate_size": 40, "num_key_value_heads": 2, "rms_norm_eps": 1e-2, "rope_theta": 50.0},
     },
+    "t5": {
+        **{"d_model": 32, "num_layers": 2, "num_decoder_layers": 3, "num_heads": 3, "d_kv": 8, "d_ff": 40},
+        **{"relative_attention_num_buckets": 8, "relative_attention_max_distance": 12, "layer_norm_epsilon": 1e-2},
+        **{"n_positions": MAX_LENGTH, "decoder_start_token_id": SPECIAL.pad},
+    },
+    "bart": {
+        **_POSITIONS,
+        **{"d_model": 32, "encoder_layers": 2, "decoder_layers": 3, "decoder_start_token_id": SPECIAL.eos},
+        **{"encoder_attention_heads": 4, "decoder_attention_heads": 4, "encoder_ffn_dim": 40, "decoder_ffn_dim": 40},
+    },
 }
+ENCODER_DECODERS = ("t5", "bart")
 
 
 def randomise(model):
@@ -52,9 +63,9 @@ def randomise(model):
     return model.eval()
 
 
-def auto_class(head, causal):
+def auto_class(head, causal, family=None):
     kinds = {
-        "lm": "ForCausalLM" if causal else "ForMaskedLM",
+        "lm": "ForSeq2SeqLM" if family in ENCODER_DECODERS else "ForCausalLM" if causal else "ForMaskedLM",
         "nsp": "ForNextSentencePrediction",
         "sequence": "ForSequenceClassification",
         "token": "ForTokenClassification",
@@ -70,7 +81,7 @@ def their_model(family, head, **settings):
     settings = {"vocab_size": VOCAB_SIZE} | ids | labels | SMALL[family] | settings
     causal = family in ("openai-gpt", "gpt2", "llama") or settings.get("is_decoder")
     config = transformers.AutoConfig.for_model(family, **settings)
-    return randomise(auto_class(head, causal).from_config(config))
+    return randomise(auto_class(head, causal, family).from_config(config))
 
 
 def our_network(arch, heads, **options):
@@ -88,7 +99,8 @@ def our_network(arch, heads, **options):
 
 
 def load_theirs(folder, head, causal):
-    model, report = auto_class(head, causal).from_pretrained(folder, output_loading_info=True, dtype=torch.float32)
+    their_class = auto_class(head, causal, transformers.AutoConfig.from_pretrained(folder).model_type)
+    model, report = their_class.from_pretrained(folder, output_loading_info=True, dtype=torch.float32)
     assert not report["missing_keys"]
     assert not report["mismatched_keys"]
     return model.eval(), report["unexpected_keys"]
@@ -97,9 +109,10 @@ def load_theirs(folder, head, causal):
 def ragged_batch(config, lengths=(7, 1, MAX_LENGTH, 12)):
     """Pairs of ids and segments."""
     generator = np.random.default_rng(0)
+    end = [SPECIAL.eos] if config.encoder_layers else []  # where transformers' classifiers look
     return [
         (
-            generator.integers(len(SPECIAL), VOCAB_SIZE, length),
+            np.append(generator.integers(len(SPECIAL), VOCAB_SIZE, length - len(end)), end).astype(np.int64),
             (np.arange(length) > length // 2) * int(config.segment_count > 1),
         )
         for length in lengths
@@ -130,6 +143,8 @@ def their_logits(model, head, batch):
     inputs = {"input_ids": padded(ids, model.config.pad_token_id or 0), "attention_mask": mask}
     if model.config.model_type == "bert":
         inputs["token_type_ids"] = padded(segments, 0)
+    if model.config.is_encoder_decoder and head == "lm":
+        inputs["decoder_input_ids"] = model.prepare_decoder_input_ids_from_labels(inputs["input_ids"])
     if head == "choice":
         return model(**{name: options[None] for name, options in inputs.items()}).logits.T
     output = model(**inputs)

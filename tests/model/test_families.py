@@ -16,13 +16,14 @@ from tests.model.oracle import LABELS, SPECIAL, assert_same_logits, load_theirs,
 
 TASK_HEADS = ("lm", "sequence", "token", "span")
 NOT_IN_TRANSFORMERS = {("openai-gpt", "token"), ("openai-gpt", "span")}
+NOT_IN_TRANSFORMERS |= {(family, head) for family in oracle.ENCODER_DECODERS for head in ("token", None)}
 CASES = [
     (family, head, {})
     for family in FAMILIES
     for head in (*TASK_HEADS, None)
     if (family, head) not in NOT_IN_TRANSFORMERS and (family, head) != ("bert", None)
 ]
-CASES += [(family, "lm", {"tie_word_embeddings": family == "llama"}) for family in FAMILIES]
+CASES += [(family, "lm", {"tie_word_embeddings": family == "llama"}) for family in FAMILIES if family != "bart"]
 CASES += [(family, "choice", {}) for family in ("bert", "distilbert", "roberta", "xlm-roberta", "modernbert")]
 CASES += [
     ("bert", "nsp", {}),
@@ -42,6 +43,9 @@ CASES += [
     ("openai-gpt", "lm", {"afn": "swish"}),
     ("gpt2", "lm", {"n_inner": 32, "activation_function": "gelu", "reorder_and_upcast_attn": True}),
     ("llama", "lm", {"head_dim": 12, "num_key_value_heads": 1, "attention_bias": True, "mlp_bias": True}),
+    ("t5", "lm", {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
+    ("t5", "lm", {"feed_forward_proj": "gated-silu"}),
+    ("bart", "lm", {"scale_embedding": True, "activation_function": "relu", "activation_dropout": 0.2}),
 ]
 
 
@@ -110,6 +114,8 @@ def test_a_new_head_on_a_pretrained_config_is_the_familys_own(family, tmp_path):
     their_model(family, "lm").save_pretrained(tmp_path / "pretrained")
     config = replace(load_network(tmp_path / "pretrained").config, heads=("sequence",), labels=LABELS)
     config = replace(config, dropout=0.3, attention_dropout=0.2, classifier_dropout=0.4)
+    if family == "t5":  # which has one rate
+        config = replace(config, attention_dropout=0.3, mlp_dropout=0.3)
     network = oracle.randomise(Network(config))
     save_network(network, tmp_path / "tuned", SPECIAL)
     assert load_network(tmp_path / "tuned").config == config
@@ -146,7 +152,7 @@ def test_a_second_dropout_rate_is_not_merged_in_silence(messages):
 @pytest.mark.parametrize(
     ("family", "settings", "message"),
     [
-        ("t5", {}, "family 't5' is not implemented. lmcli reads bert, "),
+        ("mamba", {}, "family 'mamba' is not implemented. lmcli reads bert, "),
         (None, {}, "has no model_type"),
         ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 8}}, 'rotary scaling = "llama3"'),
         ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, 'rotary scaling = "linear"'),

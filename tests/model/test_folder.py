@@ -319,7 +319,7 @@ def test_a_damaged_folder_is_named_with_its_fault(folder, message):
 
 
 def test_a_model_that_cannot_run_is_refused_before_its_weights_are_downloaded(hub):  # noqa: F811
-    hub.publish("org/t5", {"config.json": b'{"model_type": "t5"}', "model.safetensors": b"large"})
-    with pytest.raises(InputError, match="org/t5: the model family 't5' is not implemented"):
-        locate_model("org/t5")
+    hub.publish("org/mamba", {"config.json": b'{"model_type": "mamba"}', "model.safetensors": b"large"})
+    with pytest.raises(InputError, match="org/mamba: the model family 'mamba' is not implemented"):
+        locate_model("org/mamba")
     assert hub.downloads == ["config.json"]

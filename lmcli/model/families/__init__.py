@@ -7,6 +7,7 @@ from typing import Any
 
 from lmcli.errors import InputError
 from lmcli.model.config import ModelConfig
+from lmcli.model.families.bart import BART
 from lmcli.model.families.bert import BERT
 from lmcli.model.families.distilbert import DISTILBERT
 from lmcli.model.families.gpt1 import GPT1
@@ -15,11 +16,13 @@ from lmcli.model.families.llama import LLAMA
 from lmcli.model.families.modernbert import MODERNBERT
 from lmcli.model.families.roberta import ROBERTA, XLM_ROBERTA
 from lmcli.model.families.settings import Settings, refuse
+from lmcli.model.families.t5 import T5
 from lmcli.store.atomic import read_json
 from lmcli.store.model_files import CONFIG_FILE
 
 FAMILIES = {
-    family.model_type: family for family in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MODERNBERT, GPT1, GPT2, LLAMA)
+    family.model_type: family
+    for family in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MODERNBERT, GPT1, GPT2, LLAMA, T5, BART)
 }
 # `auto_map` names Python code that comes with a model and replaces its family's.
 _REQUIRED_OF_ALL: dict[str, Any] = {
@@ -50,9 +53,9 @@ def config_from_json(entries: Mapping[str, Any]) -> ModelConfig:
         else:
             fields[name] = settings.take(key, default)
     width, head_count = fields["width"], fields["attention_heads"]
-    if not head_count or width % head_count:
+    if not head_count or (width % head_count and "head_size" not in fields):
         raise InputError(f"a width of {width} does not split into {head_count} heads. Correct one of them.")
-    fields |= {"key_value_heads": head_count, "head_size": width // head_count}
+    fields = {"key_value_heads": head_count, "head_size": width // head_count} | fields
     fields |= family.derive(settings, fields)
     settings.require("is_causal", fields.get("causal", False))
     if settings.remaining.get("is_decoder") and not fields.get("causal"):

@@ -8,6 +8,7 @@ from lmcli.model.config import CLASSIFIER_HEADS, Activation, Head, ModelConfig
 from lmcli.model.families.settings import Settings
 
 # One of our modules -> its stored name, or the names of the parts that it joins. {n} is the layer.
+# An entry whose module ends in ":gated" takes the plain one's place in a model with a gated MLP.
 Names = Mapping[str, str | tuple[str, ...]]
 
 # Of several names for one function, the first is written.
@@ -50,6 +51,8 @@ class Family:
     activations: Mapping[str, Activation] = field(default_factory=lambda: ACTIVATION_NAMES)
     transposed: bool = False  # the blocks' matrices are stored as [in, out]
     ignored: tuple[str, ...] = ()  # endings of stored names that nothing reads
+    token_copies: tuple[str, ...] = ()  # other modules under which the token table may be stored
+    zeros: tuple[str, ...] = ()  # stored tensors that are implemented only as all zero
 
     def heads_for(self, config: ModelConfig) -> Mapping[Head, StoredHead]:
         heads = {**self.heads, **(self.causal_heads if config.causal else {})}

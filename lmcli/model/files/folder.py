@@ -15,7 +15,7 @@ from lmcli.model.files.weights import StoredWeights, links, write_weights
 from lmcli.model.network import Network
 from lmcli.store.atomic import read_json, write_json
 from lmcli.store.hub import locate
-from lmcli.store.model_files import CONFIG_FILE
+from lmcli.store.model_files import CONFIG_FILE, GENERATION_FILE
 
 # Entries about one stored copy of a model, which are untrue of the next.
 _COPY_ENTRIES = (
@@ -24,6 +24,12 @@ _COPY_ENTRIES = (
 )
 # Entries about one trained sequence head.
 _HEAD_ENTRIES = ("problem_type", "finetuning_task", "sbert_ce_default_activation_function")
+_GENERATION_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
+# Older models keep these in config.json, where transformers no longer saves them.
+_OLD_GENERATION_ENTRIES = (
+    *("max_length", "min_length", "num_beams", "length_penalty", "early_stopping", "no_repeat_ngram_size"),
+    *("repetition_penalty", "forced_bos_token_id", "forced_eos_token_id"),
+)
 
 
 def locate_model(name: str | Path) -> Path:
@@ -41,11 +47,14 @@ def load_network(folder: Path) -> Network:
     with blaming(path):
         config = config_from_json(entries)
         stored = StoredWeights(path.parent, FAMILIES[config.family])
+        if config.family == "t5" and not config.scaled_output and "lm_head.weight" in stored:
+            config = replace(config, tied=False)  # transformers 5 calls every T5 tied
+        config = replace(config, generation=_generation_entries(path.parent, config))
         network = _allocate(_with_stored_heads(config, Settings(entries), stored))
     plan = list(links(network.config, network.named_parameters()))
     for link in plan:
         stored.check(link)
-    stored.check_depth(config.layers)
+    stored.check_rest(config)
     for link in plan:
         stored.fill(link)
     if unused := stored.unused(plan):
@@ -64,6 +73,10 @@ def save_network(network: Network, folder: Path, special: SpecialIds) -> None:
     # The weights go first: if they do not fit, an earlier config still matches the earlier weights.
     write_weights(network, folder)
     write_json(folder / CONFIG_FILE, dict(sorted(entries.items())))
+    if (config := network.config).generation and "lm" in config.heads:
+        # transformers takes ids from this file alone, if it is there.
+        ids = {key: entries[key] for key in _GENERATION_IDS if entries.get(key) is not None}
+        write_json(folder / GENERATION_FILE, ids | config.generation)
 
 
 def with_heads(config: ModelConfig, heads: tuple[Head, ...], labels: tuple[str, ...], **entries: str) -> ModelConfig:
@@ -71,6 +84,15 @@ def with_heads(config: ModelConfig, heads: tuple[Head, ...], labels: tuple[str, 
     extra = {key: value for key, value in config.extra.items() if key not in (*_HEAD_ENTRIES, "id2label")}
     pooling = "first" if config.pooling == "normed_mean" and "sequence" not in heads else config.pooling
     return replace(config, heads=heads, labels=labels, pooling=pooling, extra=extra | entries)
+
+
+def _generation_entries(folder: Path, config: ModelConfig) -> dict[str, Any]:
+    if (folder / GENERATION_FILE).is_file():
+        entries = read_json(folder / GENERATION_FILE)
+    else:
+        entries = {key: config.extra.get(key) for key in _OLD_GENERATION_ENTRIES if config.encoder_layers}
+    about_the_copy = (*_COPY_ENTRIES, "_from_model_config")
+    return {key: value for key, value in entries.items() if value is not None and key not in about_the_copy}
 
 
 def _allocate(config: ModelConfig) -> Network:
@@ -104,12 +126,13 @@ def _is_stored(head: Head, config: ModelConfig, classes: list[str], stored: Stor
     is_named = suffix is None or any(name.endswith(suffix) for name in classes)
     # Weights cannot tell one kind of classifier from another, nor vouch for a head that has none of its own.
     if head == "lm" and config.tied and not config.lm_bias:
-        is_named = is_named or not classes
+        is_bare = config.encoder_layers > 0 and all(name.endswith("Model") for name in classes)  # as bart-base is
+        is_named = is_named or not classes or is_bare
     elif head in ("lm", "nsp") or (head == "span" and head not in config.transform_before):
         is_named = True
     if not is_named:
         return False
-    probe = _allocate(replace(config, layers=1, heads=(head,), labels=("",)))
+    probe = _allocate(replace(config, layers=1, encoder_layers=0, heads=(head,), labels=("",)))
     own = (entry for entry in probe.named_parameters() if not entry[0].startswith("transformer."))
     return all(map(stored.holds, links(probe.config, own)))
 
@@ -153,7 +176,8 @@ def config_entries(config: ModelConfig, special: SpecialIds) -> dict[str, Any]:
     _check_expressible(config, computation)
     id2label = _id2label(config.labels)
     same_head = "sequence" in config.heads and config.extra.get("id2label", id2label) == id2label
-    stale = _COPY_ENTRIES if same_head else (*_COPY_ENTRIES, *_HEAD_ENTRIES)
+    stale = (*_COPY_ENTRIES, *(() if same_head else _HEAD_ENTRIES))
+    stale += _OLD_GENERATION_ENTRIES if config.encoder_layers else ()
     entries = {key: value for key, value in config.extra.items() if key not in stale}
     entries |= _special_entries(config, special) | computation
     entries |= {"architectures": _class_names(config), "dtype": "float32", "torch_dtype": "float32"}
@@ -166,7 +190,7 @@ def config_entries(config: ModelConfig, special: SpecialIds) -> dict[str, Any]:
 def _check_expressible(config: ModelConfig, computation: dict[str, Any]) -> None:
     """A folder that would load as another model is never written."""
     read_back = asdict(replace(config_from_json(computation), heads=config.heads, labels=config.labels))
-    lost = [name for name, value in asdict(config).items() if name != "extra" and value != read_back[name]]
+    lost = [name for name, value in asdict(config).items() if not isinstance(value, dict) and value != read_back[name]]
     lost += [f"{head} head" for head in config.heads if head not in FAMILIES[config.family].heads_for(config)]
     if lost:
         raise LmcliError(f"a {config.family} folder cannot hold this model's {', '.join(lost)}.")

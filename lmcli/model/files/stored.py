@@ -69,7 +69,7 @@ class StoredModel:
         return min(self.config.max_length, self.settings.get("context") or self.config.max_length)
 
     def sequence_length(self, asked: int | None, usual: int | None = None) -> int:
-        if asked is not None and asked > self.config.max_length:
+        if asked is not None and asked > self.config.longest:
             raise InputError(f"--max-length {asked} is over this model's {self.config.max_length} positions.")
         return asked or min(self.context, usual or self.context)
 

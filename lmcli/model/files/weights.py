@@ -40,8 +40,8 @@ class Link(NamedTuple):
 def _module_names(config: ModelConfig) -> dict[str, tuple[str, ...]]:
     family = FAMILIES[config.family]
     heads = [family.heads_for(config)[head] for head in config.heads]
-    base = next((head.base for head in heads if head.base), family.base)
-    prefix = f"{base}." if set(config.heads) - {"pooler"} else ""
+    base = next((head.base for head in heads if head.base is not None), family.base)
+    prefix = f"{base}." if base and set(config.heads) - {"pooler"} else ""
     names = {}
     for table, our_prefix, stored_prefix in [
         (family.backbone, "transformer.", prefix),
@@ -50,16 +50,18 @@ def _module_names(config: ModelConfig) -> dict[str, tuple[str, ...]]:
         for ours, stored in table.items():
             parts = (stored,) if isinstance(stored, str) else stored
             names[our_prefix + ours] = tuple(stored_prefix + part.replace("{base}.", prefix) for part in parts)
-    return names
+    gated = {name.removesuffix(":gated"): parts for name, parts in names.items() if name.endswith(":gated")}
+    return names | gated if config.gated else names
 
 
 def links(config: ModelConfig, parameters: Iterable[tuple[str, nn.Parameter]]) -> Iterator[Link]:
     """Where each parameter is stored."""
     family, modules = FAMILIES[config.family], _module_names(config)
     output = family.heads["lm"].names["lm_output"]
-    twins = {"lm_bias": (f"{output}.bias",), _TOKENS: (f"{output}.weight",) if config.tied else ()}
+    copies = (*family.token_copies, *([output] if config.tied else []))
+    twins = {"lm_bias": (f"{output}.bias",), _TOKENS: tuple(f"{module}.weight" for module in copies)}
     query_and_key_rows = [count * config.head_size for count in (config.attention_heads, config.key_value_heads)]
-    part_rows = {2: [config.mlp_width] * 2, 3: [*query_and_key_rows, query_and_key_rows[1]]}
+    qkv_rows = [*query_and_key_rows, query_and_key_rows[1]]
     for name, parameter in parameters:
         layer = re.search(r"(?<=blocks\.)\d+", name)
         if name in modules or name.startswith("bilstm."):
@@ -69,7 +71,8 @@ def links(config: ModelConfig, parameters: Iterable[tuple[str, nn.Parameter]]) -
             stored = [f"{part.format(n=layer and layer[0])}.{kind}" for part in modules[module]]
         # The table decides this, since the shape of a square matrix cannot.
         transposed = family.transposed and layer is not None and parameter.ndim == 2
-        shapes = [(rows, *parameter.shape[1:]) for rows in part_rows.get(len(stored), [len(parameter)])]
+        part_rows = qkv_rows if len(stored) == 3 else [len(parameter) // len(stored)] * len(stored)
+        shapes = [(rows, *parameter.shape[1:]) for rows in part_rows]
         parts = [
             Part(tuple(dict.fromkeys((part, *twins.get(name, ())))), shape[::-1] if transposed else shape)
             for part, shape in zip(stored, shapes, strict=True)
@@ -164,15 +167,22 @@ class StoredWeights:
                         stored.path,
                     )
 
-    def check_depth(self, layers: int) -> None:
-        """Running only the first layers of a deeper model would give wrong answers and no error."""
-        beyond = f"{self._family.backbone['blocks.{n}.mlp.out']}.weight".format(n=layers)
-        if stored := self._tensors.get(beyond):
-            raise InputError(
-                f"holds {stored.name}, though config.json ends the model before that layer. "
-                "Use the config.json that came with these weights.",
-                stored.path,
-            )
+    def check_rest(self, config: ModelConfig) -> None:
+        """Running only the first layers of a deeper model, or leaving a bias out, gives wrong answers and no error."""
+        for stack, layers in (("", config.layers), ("encoder.", config.encoder_layers)):
+            beyond = f"{self._family.backbone.get(stack + 'blocks.{n}.mlp.out')}.weight".format(n=layers)
+            if stored := self._tensors.get(beyond):
+                raise InputError(
+                    f"holds {stored.name}, though config.json ends the model before that layer. "
+                    "Use the config.json that came with these weights.",
+                    stored.path,
+                )
+        for name in self._family.zeros:
+            if (stored := self._tensors.get(name)) and stored.tensor().any():
+                raise InputError(f"{name} is not all zeros, and nothing else is implemented.", stored.path)
+
+    def __contains__(self, name: str) -> bool:
+        return self._key(name) in self._tensors
 
     def unused(self, used: Iterable[Link]) -> list[str]:
         keys = {self._key(name) for link in used for part in link.parts for name in part.names}
@@ -209,7 +219,7 @@ def write_weights(network: Network, folder: Path) -> None:
         pieces = [whole.T] if link.transposed else whole.split([part.shape[0] for part in link.parts])
         for part, piece in zip(link.parts, pieces, strict=True):
             tensors[part.names[0]] = piece.contiguous()
-            if not config.tied:  # transformers then expects the output bias under both of its names
+            if not config.tied and link.name == "lm_bias":  # transformers then expects it under both of its names
                 tensors |= {twin: piece.clone() for twin in part.names[1:]}
     write_tensors(folder / WEIGHTS_FILE, tensors)
 

@@ -79,7 +79,7 @@ class _Pretraining(TrainingRun):
         else:
             folder, self.tokenizer, self.trained = (self.source.folder, self.source.tokenizer, self.source.network)
             self.vocab_size = self.trained.config.vocab_size
-            if self.trained.config.causal != self.facts.causal:
+            if self.trained.config.kind not in self.spec.model_kinds:
                 lack = self.spec.lack(self.trained.config)
                 raise InputError(f"cannot be trained for {objective}: the model {lack}.", self.source.name)
             if "nsp" in self.heads and self.trained.config.family != "bert":

@@ -44,7 +44,7 @@ def _scores(sums: np.ndarray) -> Scores:
 class LastWord(Task):
     name = "lambada"
     head = "lm"
-    causal = True
+    model_kinds = ("decoder",)
     flags = ("errors",)
 
     @classmethod

@@ -22,7 +22,7 @@ from lmcli.tasks.base import (
     Example,
     Prediction,
     Predictor,
-    read_hidden_states,
+    by_sequence,
     run_grouped,
     texts_of,
 )
@@ -33,6 +33,11 @@ from lmcli.tasks.supervised.common.labels import label_values
 
 def unit_vectors(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+
+
+def _read_states(network: Network, examples: list[Example]) -> list[np.ndarray]:
+    packed = pack(examples)
+    return by_sequence(network.encode(packed), packed)
 
 
 def _default_pooling(declared: SentenceModules | None) -> str:
@@ -101,7 +106,7 @@ class Embedding(Predictor):
     def _read(self, network: Network, examples: list[Example]) -> list[np.ndarray]:
         packed = pack(examples)
         pool = network.max_of_rows if self.pooling == "max" else network.mean_of_rows
-        return list(pool(network(packed), packed).cpu().numpy())
+        return list(pool(network.encode(packed), packed).cpu().numpy())
 
     def _whole_windows(self, ids: Sequence[int], room: int) -> list[Example]:
         """Special tokens count too, as they do for models trained to give sentence embeddings."""
@@ -128,7 +133,7 @@ class Embedding(Predictor):
         vectors: Iterable[np.ndarray | None]
         if self.per_token:
             windows = [self.windows(ids, np.arange(len(ids))) for ids in self.ids_of(texts_of(records))]
-            vectors = run_grouped(run, read_hidden_states, windows)
+            vectors = run_grouped(run, _read_states, windows)
         else:
             vectors = self._vectors(texts_of(records), run)
         return [None if rows is None else {"embedding": rows} for rows in vectors]

@@ -82,7 +82,7 @@ def _scores(sums: np.ndarray, token_count: float, size: TextSize | None) -> Scor
 
 class CausalLanguageModel(PretrainingTask):
     name = view = "clm"
-    causal = True
+    model_kinds = ("decoder",)
     pipeline = "text-generation"
     flags = (*PretrainingTask.flags, "stride", "max_new_tokens", "temperature", "top_k", "top_p")
 

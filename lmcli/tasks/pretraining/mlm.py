@@ -44,7 +44,7 @@ def masked_scores(sums: np.ndarray) -> Scores:
 
 class MaskedLanguageModel(PretrainingTask):
     name = view = "mlm"
-    causal = False
+    model_kinds = ("encoder",)
     flags: ClassVar[tuple[str, ...]] = (*PretrainingTask.flags, "mask_rate", "whole_word", "top")
 
     @classmethod
