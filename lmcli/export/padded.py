@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lmcli.kernels.attention.bias import PositionBias, add_disentangled, distance_index
 from lmcli.kernels.attention.layout import Layout
 from lmcli.kernels.attention.spans import Spans
 from lmcli.model.files.sentence_modules import SentenceModules
@@ -31,20 +32,38 @@ _UNSEEN = -1e30  # finite, or padding whose window holds no token would turn to 
 class PaddedPlan:
     """Attention over sequences of one length, in operators that every runtime has."""
 
-    bias: Tensor  # [sequences, 1, queries or 1, length]
+    mask: Tensor  # [sequences, 1, queries or 1, length]
+    distances: Tensor  # [sequences, queries, length]: a key's position less the query's
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout: float, seed: Tensor | None) -> Tensor:
-        q, k, v = (part.reshape(self.bias.shape[0], -1, *part.shape[1:]) for part in (q, k, v))
-        scores = q.transpose(1, 2) @ k.permute(0, 2, 3, 1) * q.shape[-1] ** -0.5 + self.bias
+    def attend(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        dropout: float,
+        seed: Tensor | None,
+        scale: float,
+        bias: PositionBias | None,
+    ) -> Tensor:
+        def block(rows: Tensor) -> Tensor:
+            return rows.reshape(self.mask.shape[0], -1, *rows.shape[1:])
+
+        q, k, v = block(q), block(k), block(v)
+        scores = q.transpose(1, 2) @ k.permute(0, 2, 3, 1) * scale + self.mask
+        if bias is not None and bias.by_distance is not None:
+            scores = scores + bias.by_distance.T[distance_index(self.distances, bias.by_distance)].permute(0, 3, 1, 2)
+        if bias is not None and bias.columns is not None:
+            by_query, by_key = (None if t is None else block(t).transpose(1, 2) for t in (bias.by_query, bias.by_key))
+            scores = cast(Tensor, add_disentangled(scores, self.distances, by_query, by_key, bias.columns))
         return (scores.softmax(-1) @ v.transpose(1, 2)).transpose(1, 2).flatten(0, 1)
 
 
 def _layout(is_token: Tensor, queries: Tensor, keys: Tensor, window: int | None) -> Layout:
     """`queries` and `keys` are positions, in a row for each sequence."""
-    seen = is_token[:, None, :]
+    seen, distances = is_token[:, None, :], keys[:, None, :] - queries[:, :, None]
     if window is not None:
-        seen = seen & ((queries[:, :, None] - keys[:, None, :]).abs() <= window)
-    plan = PaddedPlan(torch.where(seen, 0.0, _UNSEEN)[:, None])
+        seen = seen & (distances.abs() <= window)
+    plan = PaddedPlan(torch.where(seen, 0.0, _UNSEEN)[:, None], distances)
     # Spans are made on the host from the lengths, which a graph cannot know. Only other plans read them.
     return Layout("padded", queries.numel(), keys.numel(), cast(Spans, None), plan)
 

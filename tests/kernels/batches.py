@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from lmcli.kernels.attention.layout import cache_layout, packed_layout
+from lmcli.kernels.attention.layout import cache_layout, cross_layout, packed_layout
 
 CPU = torch.device("cpu")
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
@@ -62,6 +62,13 @@ def cached(slots, past, new, slot_size=150, **options):
     return lambda device, backend: cache_layout(*arrays, device=device, backend=backend, **options)
 
 
+def cross(queries, keys, slots=None, slot_size=80):
+    slotted = slots is not None
+    starts = np.array(slots) * slot_size if slotted else np.cumsum([0, *keys])[:-1]
+    arrays = np.cumsum([0, *queries]), starts, np.array(keys), (slots[-1] + 1) * slot_size if slotted else sum(keys)
+    return lambda device, backend: cross_layout(*arrays, slotted=slotted, device=device, backend=backend)
+
+
 EDGES = [0, 1, 63, 64, 0, 65, 1, 15, 17, 0]
 LONG = [7, 290, 3]
 BATCHES = {
@@ -82,4 +89,8 @@ BATCHES = {
     "prefill-last-rows": cached([0, 1, 2], [0, 0, 0], [70, 3, 20], rows=np.array([69, 72, 92])),
     "decode": cached([0, 1, 3, 4], [149, 0, 64, 17], [1, 1, 1, 1]),
     "extend-window": cached([1, 2, 3], [100, 9, 30], [5, 0, 66], window=12),
+    "cross": cross([3, 0, 70, 0, 1, 9, 0], [80, 12, 5, 0, 1, 66, 4]),
+    "cross-of-equal-counts": cross([4, 20, 6], [20, 6, 4]),
+    "cross-decode": cross([1, 1, 1, 1], [80, 3, 17, 64], slots=[0, 1, 3, 4]),
+    "cross-beams": cross([4, 0, 4, 2], [9, 30, 70, 1], slots=[1, 2, 3, 5]),
 }

@@ -175,10 +175,10 @@ def test_the_self_check_passes_and_leaves_the_generator_alone(target):
 def test_the_self_check_catches_a_faulty_back_end(monkeypatch, fault):
     sound = check.attention
 
-    def faulty(q, k, v, layout, dropout, seed):
+    def faulty(q, k, v, layout, dropout, seed, **options):
         if fault == "gradient":
             k = k.detach() + 0 * k
-        out = sound(q, k, v, layout, 0.0 if fault == "no dropout" else dropout, seed)
+        out = sound(q, k, v, layout, 0.0 if fault == "no dropout" else dropout, seed, **options)
         return out * {"output": 1.01, "nan": math.nan, "drops all": float(not dropout)}.get(fault, 1)
 
     monkeypatch.setattr(check, "attention", faulty)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lmcli.kernels.attention.layout import cache_layout, packed_layout
+from lmcli.kernels.attention.layout import cache_layout, cross_layout, packed_layout
 from tests.kernels.batches import CPU
 
 WINDOWS = st.none() | st.integers(0, 9)
@@ -73,3 +73,24 @@ def test_a_wrong_packed_layout_is_refused(offsets, options, cause):
 def test_a_sequence_may_not_outgrow_its_slot(past):
     with pytest.raises(ValueError, match="within the keys"):
         cache_layout(np.array([0, 10]), np.array(past), np.array([1, 1]), 20, **ON_CPU)
+
+
+def test_cross_rows_see_all_keys_of_their_source():
+    layout = cross_layout([0, 2, 2, 3], [0, 4, 12], [3, 4, 1], 16, slotted=True, **ON_CPU)
+    assert seen_keys(layout) == [[0, 1, 2], [0, 1, 2], [12]]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "slotted", "cause"),
+    [
+        (([0, 1], [0, 4], [4, 4]), False, "each sequence needs"),
+        (([1, 2, 3], [0, 4], [4, 4]), False, "begin at 0"),
+        (([0, 1, 2], [0, 4], [3, 4]), False, "end to end"),
+        (([0, 1, 2], [4, 0], [4, 4]), True, "in order"),
+        (([0, 1, 2], [0, 4], [4, 5]), True, "within the keys"),
+        (([0, 1, 2], [0, 4], [0, 4]), True, "at least one key"),
+    ],
+)
+def test_a_wrong_cross_layout_is_refused(arrays, slotted, cause):
+    with pytest.raises(ValueError, match=cause):
+        cross_layout(*arrays, 8, slotted=slotted, **ON_CPU)

@@ -37,7 +37,7 @@ def test_the_operator_keeps_the_rules_of_torch_library():
 
     plan = packed([3, 6], rows=[0, 4])(CPU, "triton").plan
     tensors = [torch.randn(count, 1, 32, requires_grad=True) for count in (2, 9, 9)]
-    arguments = *tensors, plan.key_ranges, plan.query_ranges, plan.segments, plan.longest_segment, 0.0, None
+    arguments = *tensors, plan.key_ranges, plan.query_ranges, plan.segments, plan.longest_segment, 0.0, None, 0.2
     assert set(torch.library.opcheck(attention_op, arguments).values()) == {"SUCCESS"}
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmcli.kernels.attention.bias import PositionBias
 from lmcli.kernels.attention.function import attention
 from lmcli.kernels.attention.layout import Layout, cache_layout, packed_layout
-from lmcli.kernels.attention.reference import reference_attention
+from lmcli.kernels.attention.reference import reference_attention, reference_bias
 from lmcli.runtime.device import fork_rng
 
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -47,12 +48,31 @@ def layout_error(
     dropout: float = 0.0,
     heads: int = 2,
     key_heads: int = 1,
+    *,
+    scale: float | None = None,
+    bias: str | None = None,
+    reach: int = 20,
 ) -> float:
-    """The worst error of the output and the three gradients, each relative to its largest value."""
+    """The worst error of the output and all gradients, each relative to its largest value.
+
+    `bias` is a kind of position bias, which is drawn at random for distances up to `reach`.
+    """
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
         generator = torch.Generator().manual_seed(0)
         q, out_grad = torch.randn(2, layout.query_count, heads, head_size, generator=generator).to(dtype)
         k, v = torch.randn(2, layout.key_count, key_heads, head_size, generator=generator).to(dtype)
+        shapes: dict[str | None, dict[str, tuple[int, ...]]] = {
+            None: {},
+            "distance": {"by_distance": (heads, 2 * reach + 1)},
+            "disentangled": {"by_query": (len(q), heads, 7), "by_key": (len(k), heads, 7)},
+        }
+        terms = {name: torch.randn(shape, generator=generator).to(dtype) for name, shape in shapes[bias].items()}
+        columns = torch.randint(7, (2 * reach + 1,), generator=generator)
+
+        def position_bias(device: torch.device, dtype: torch.dtype) -> PositionBias:
+            leaves = {name: term.to(device, dtype, copy=True).requires_grad_() for name, term in terms.items()}
+            return PositionBias(**leaves, columns=columns.to(device) if bias == "disentangled" else None)
+
         keys = np.arange(layout.key_count)
         spans = layout.spans
         visible = torch.from_numpy((keys >= spans.key_starts[:, None]) & (keys < spans.key_ends[:, None]))
@@ -67,13 +87,18 @@ def layout_error(
             if abs(draws.mean() - (1 - dropout)) > margin:
                 return math.inf
             keep = kept.double() / (1 - dropout)
+        given = position_bias(device, torch.float32)
         with fork_rng(device):  # on a GPU, PyTorch's back ends draw from its generator and not from `seed`
-            out = attention(inputs[0], inputs[1], inputs[2], layout, dropout, seed)
-        found = out.detach(), *torch.autograd.grad(out, inputs, out_grad.to(device))
+            out = attention(
+                inputs[0], inputs[1], inputs[2], layout, dropout, seed, scale=scale, bias=given if bias else None
+            )
+        found = out.detach(), *torch.autograd.grad(out, inputs + given.terms, out_grad.to(device))
 
         q, k, v = (tensor.double().requires_grad_() for tensor in (q, k, v))
-        out = reference_attention(q, k, v, visible, keep)
-        wanted = out.detach(), *torch.autograd.grad(out, (q, k, v), out_grad.double())
+        exact = position_bias(q.device, torch.float64)
+        added = reference_bias(exact, torch.from_numpy(keys - spans.require_positions()[:, None])) if bias else None
+        out = reference_attention(q, k, v, visible, keep, scale=scale, added=added)
+        wanted = out.detach(), *torch.autograd.grad(out, (q, k, v, *exact.terms), out_grad.double())
         return max(relative_error(*pair) for pair in zip(found, wanted, strict=True))
 
 

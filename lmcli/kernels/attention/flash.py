@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmcli.kernels.attention.bias import PositionBias
 from lmcli.kernels.attention.spans import Spans
 from lmcli.kernels.transfer import to_device
 
@@ -11,9 +12,11 @@ from lmcli.kernels.transfer import to_device
 class FlashPlan:
     @staticmethod
     def covers(spans: Spans) -> bool:
-        """The kernel cannot place chosen rows, and takes a longest length of 1 for a decoding step."""
-        every_row = not spans.cached and spans.query_count == spans.key_count
-        return every_row and spans.sequence_lengths.max(initial=0) > 1
+        """The kernel cannot place chosen rows, and takes a longest length of 1 for a decoding step.
+
+        Cross-attention, where a sequence may have no queries, is left to SDPA too.
+        """
+        return spans.queries_are_keys and spans.sequence_lengths.max(initial=0) > 1
 
     def __init__(self, spans: Spans, device: torch.device):
         self.offsets = to_device(np.unique(spans.query_offsets).astype(np.int32), device)
@@ -22,7 +25,18 @@ class FlashPlan:
         self.window_left = -1 if spans.window is None else spans.window
         self.window_right = 0 if spans.causal and spans.window is not None else self.window_left
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout: float, seed: Tensor | None) -> Tensor:
+    def attend(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        dropout: float,
+        seed: Tensor | None,
+        scale: float,
+        bias: PositionBias | None,
+    ) -> Tensor:
+        if bias is not None:
+            raise ValueError("FlashAttention takes no position bias. Name the bias when you make the layout.")
         # The operator under the public `varlen_attn`, which leaves its dropout out.
         return torch.ops.aten._flash_attention_forward(
             q,
@@ -35,6 +49,7 @@ class FlashPlan:
             dropout,
             self.causal,
             False,
+            scale=scale,
             window_size_left=self.window_left,
             window_size_right=self.window_right,
         )[0]

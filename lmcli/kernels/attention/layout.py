@@ -7,15 +7,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmcli.kernels.attention.bias import BIASES, PositionBias
 from lmcli.kernels.attention.flash import FlashPlan
 from lmcli.kernels.attention.sdpa.plan import SdpaPlan
-from lmcli.kernels.attention.spans import Spans, find_spans
+from lmcli.kernels.attention.spans import Spans, find_cross_spans, find_spans
 
 
 class Plan(Protocol):
     """What a back end has worked out ahead for one layout."""
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout: float, seed: Tensor | None) -> Tensor: ...
+    def attend(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        dropout: float,
+        seed: Tensor | None,
+        scale: float,
+        bias: PositionBias | None,
+    ) -> Tensor: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +43,7 @@ def packed_layout(
     causal: bool,
     window: int | None = None,
     rows: np.ndarray | None = None,
+    bias: str | None = None,
     device: torch.device,
     backend: str,
 ) -> Layout:
@@ -40,6 +51,7 @@ def packed_layout(
 
     Token i sees the tokens j of its sequence with |i - j| <= `window`, and j <= i if `causal`.
     With `rows`, strictly increasing indices in the stream, only those tokens are queries.
+    `bias` is the kind of position bias that the layers will bring. SDPA takes over if `backend` lacks it.
     """
     offsets = np.asarray(offsets, dtype=np.int64)
     if offsets[0] != 0:
@@ -55,7 +67,7 @@ def packed_layout(
         rows=rows,
         cached=False,
     )
-    return _planned(spans, device, backend)
+    return _planned(spans, device, backend, bias)
 
 
 def cache_layout(
@@ -66,6 +78,7 @@ def cache_layout(
     *,
     window: int | None = None,
     rows: np.ndarray | None = None,
+    bias: str | None = None,
     device: torch.device,
     backend: str,
 ) -> Layout:
@@ -85,10 +98,35 @@ def cache_layout(
         rows=rows,
         cached=True,
     )
-    return _planned(spans, device, backend)
+    return _planned(spans, device, backend, bias)
 
 
-def _planned(spans: Spans, device: torch.device, backend: str) -> Layout:
+def cross_layout(
+    query_offsets: np.ndarray,
+    key_starts: np.ndarray,
+    key_lengths: np.ndarray,
+    key_count: int,
+    *,
+    slotted: bool,
+    device: torch.device,
+    backend: str,
+) -> Layout:
+    """Queries `query_offsets[s]` to `query_offsets[s + 1]` see the `key_lengths[s]` keys from `key_starts[s]`.
+
+    The keys are another stack's. They lie end to end or, if `slotted`, in the equally sized slots of a cache,
+    whose unused keys must be finite.
+    """
+    offsets, starts, lengths = (np.array(part, dtype=np.int64) for part in (query_offsets, key_starts, key_lengths))
+    return _planned(find_cross_spans(offsets, starts, lengths, int(key_count), slotted=slotted), device, backend, None)
+
+
+def _planned(spans: Spans, device: torch.device, backend: str, bias: str | None) -> Layout:
+    if backend not in BIASES:
+        raise ValueError(f"unknown attention back end {backend!r}")
+    if bias is not None and bias not in BIASES[backend]:
+        if bias not in BIASES["torch"]:
+            raise ValueError(f"unknown position bias {bias!r}")
+        backend = "torch"
     return Layout(backend, spans.query_count, spans.key_count, spans, _plan(spans, device, backend))
 
 
@@ -101,6 +139,4 @@ def _plan(spans: Spans, device: torch.device, backend: str) -> Plan:
         return TritonPlan(spans, device)
     if backend == "torch-flash" and FlashPlan.covers(spans):
         return FlashPlan(spans, device)
-    if backend in ("torch", "torch-flash", "torch-unpadded"):
-        return SdpaPlan(spans, device, may_pad=backend != "torch-unpadded")
-    raise ValueError(f"unknown attention back end {backend!r}")
+    return SdpaPlan(spans, device, may_pad=backend != "torch-unpadded")

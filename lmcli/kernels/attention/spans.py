@@ -14,6 +14,7 @@ class Spans:
     sequence_lengths: np.ndarray  # [sequences] in keys
     key_starts: np.ndarray  # [queries]
     key_ends: np.ndarray  # [queries] exclusive
+    own_keys: np.ndarray | None  # [queries] each row's own token among the keys; None if they are another stack's
     key_count: int
     causal: bool
     window: int | None
@@ -22,6 +23,16 @@ class Spans:
     @property
     def query_count(self) -> int:
         return len(self.key_starts)
+
+    @property
+    def queries_are_keys(self) -> bool:
+        """Equal counts alone do not show it: a source and its target may be equally long."""
+        return self.own_keys is not None and not self.cached and self.query_count == self.key_count
+
+    def require_positions(self) -> np.ndarray:
+        if self.own_keys is None:
+            raise ValueError("cross-attention takes no position bias")
+        return self.own_keys
 
 
 def find_spans(
@@ -60,4 +71,24 @@ def find_spans(
     if window is not None:
         key_starts = np.maximum(key_starts, own_key - window)
         key_ends = np.minimum(key_ends, own_key + window + 1)
-    return Spans(query_offsets, starts, lengths, key_starts, key_ends, key_count, causal, window, cached)
+    return Spans(query_offsets, starts, lengths, key_starts, key_ends, own_key, key_count, causal, window, cached)
+
+
+def find_cross_spans(
+    query_offsets: np.ndarray, starts: np.ndarray, lengths: np.ndarray, key_count: int, *, slotted: bool
+) -> Spans:
+    """A sequence's queries all see its `lengths` keys, which are another stack's."""
+    if not len(query_offsets) - 1 == len(starts) == len(lengths):
+        raise ValueError("each sequence needs its queries, a first key and a number of keys")
+    query_lengths, ends = np.diff(query_offsets), starts + lengths
+    if query_offsets[0] != 0 or (query_lengths < 0).any():
+        raise ValueError("query offsets must begin at 0 and never decrease")
+    gaps = np.append(starts, key_count) - np.append(0, ends)
+    if (lengths < 0).any() or (gaps < 0).any():
+        raise ValueError("sequences must be in order, apart, and within the keys")
+    if not slotted and gaps.any():
+        raise ValueError("keys that are not in slots must lie end to end")
+    if query_lengths[lengths == 0].any():
+        raise ValueError("a sequence with queries needs at least one key")
+    key_starts, key_ends = np.repeat(starts, query_lengths), np.repeat(ends, query_lengths)
+    return Spans(query_offsets, starts, lengths, key_starts, key_ends, None, key_count, False, None, slotted)

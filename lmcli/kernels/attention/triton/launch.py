@@ -19,6 +19,7 @@ def forward(
     longest_segment: int,
     dropout: float,
     seed: Tensor | None,
+    scale: float,
 ) -> tuple[Tensor, Tensor]:
     """The output, and the log of each row's softmax sum. `query_ranges` only rides along for `backward`."""
     q, k, v = _aligned(q), _aligned(k), _aligned(v)
@@ -29,7 +30,7 @@ def forward(
     launch(
         kernels.forward, (-(-longest_segment // tile.queries), heads, len(segments) - 1), tile,
         q, k, v, out, log_sums, key_ranges, segments, q.stride(0), k.stride(0), v.stride(0), query_count,
-        **_settings(q, k, dropout, seed),
+        **_settings(q, k, dropout, seed, scale),
     )  # fmt: skip
     return out, log_sums
 
@@ -45,6 +46,7 @@ def backward(
     query_ranges: Tensor,
     dropout: float,
     seed: Tensor | None,
+    scale: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     q, k, v, out_grad = _aligned(q), _aligned(k), _aligned(v), _aligned(out_grad)
     out, log_sums = out.contiguous(), log_sums.contiguous()
@@ -52,7 +54,7 @@ def backward(
     q_grad, k_grad, v_grad = q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
     baselines = torch.empty_like(log_sums)
     strides = q.stride(0), k.stride(0), v.stride(0), out_grad.stride(0)
-    settings = _settings(q, k, dropout, seed)
+    settings = _settings(q, k, dropout, seed, scale)
     _, by_queries, by_keys = TILES[size, dropout > 0]
     launch(
         kernels.backward_queries, (-(-query_count // by_queries.queries), heads), by_queries,
@@ -79,12 +81,12 @@ def launch(kernel: Any, grid: tuple[int, ...], tile: Tile, q: Tensor, *args: Any
         interpret(kernel, grid, q, *args, **settings)
 
 
-def _settings(q: Tensor, k: Tensor, dropout: float, seed: Tensor | None) -> dict[str, Any]:
+def _settings(q: Tensor, k: Tensor, dropout: float, seed: Tensor | None, scale: float) -> dict[str, Any]:
     _, heads, size = q.shape
     return {
         "heads": heads,
         "group": heads // k.shape[1],
-        "scale": size**-0.5,
+        "scale": scale,
         "seed": seed if dropout else None,
         "threshold": int(dropout * 2**32) - 2**31,  # a signed 32-bit draw under this is dropped
         "keep_scale": 1 / (1 - dropout),

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lmcli.kernels.attention.bias import PositionBias
 from lmcli.kernels.attention.spans import Spans
 from lmcli.kernels.attention.triton import launch as triton_launch
 from lmcli.kernels.attention.triton.kernels import ALIGNMENT
@@ -35,12 +36,23 @@ class TritonPlan:
             )
         )
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, dropout: float, seed: Tensor | None) -> Tensor:
+    def attend(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        dropout: float,
+        seed: Tensor | None,
+        scale: float,
+        bias: PositionBias | None,
+    ) -> Tensor:
+        if bias is not None:
+            raise ValueError("the Triton kernels lack this position bias. Name the bias when you make the layout.")
         if q.dtype == torch.bfloat16 and not q.is_cuda:  # the interpreter's bf16 products are wrong
-            return self.attend(q.float(), k.float(), v.float(), dropout, seed).to(q.dtype)
+            return self.attend(q.float(), k.float(), v.float(), dropout, seed, scale, bias).to(q.dtype)
         run = attention_op if torch.compiler.is_compiling() else _Eager.apply
         ranges = self.key_ranges, self.query_ranges, self.segments, self.longest_segment
-        return run(q, k, v, *ranges, float(dropout), seed if dropout else None)[0]
+        return run(q, k, v, *ranges, float(dropout), seed if dropout else None, float(scale))[0]
 
 
 attention_op = torch.library.custom_op("lmcli::attention", triton_launch.forward, mutates_args=())
@@ -58,7 +70,7 @@ def _backward_shapes(out_grad: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    q, k, v, key_ranges, query_ranges, _, _, ctx.dropout, seed = inputs
+    q, k, v, key_ranges, query_ranges, _, _, ctx.dropout, seed, ctx.scale = inputs
     ctx.save_for_backward(q, k, v, *output, key_ranges, query_ranges, seed)
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
@@ -66,7 +78,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _gradients(backward: Any, ctx: Any, out_grad: Tensor) -> tuple[Tensor | None, ...]:
     *saved, seed = ctx.saved_tensors
-    return *backward(out_grad, *saved, ctx.dropout, seed), *[None] * 6
+    return *backward(out_grad, *saved, ctx.dropout, seed, ctx.scale), *[None] * 7
 
 
 attention_op.register_autograd(lambda ctx, out_grad, _: _gradients(_backward_op, ctx, out_grad), setup_context=_save)
