@@ -15,7 +15,7 @@ from lmcli.options.inference import AnswerOptions, EvalOptions, InferenceOptions
 from lmcli.tasks.base import EvalRunner, Predictor, Task
 from lmcli.tasks.metrics.report import Report
 from lmcli.tasks.own_data import NAME_DATA
-from lmcli.tasks.prompting.prompt import Prompt, label_words
+from lmcli.tasks.prompting.prompt import Prompt, Template, label_words
 from lmcli.tasks.prompting.prompted import Prompted, Questions
 from lmcli.tasks.prompting.shots import parse_shots
 from lmcli.tasks.supervised.common.extremes import Extremes
@@ -120,8 +120,19 @@ class PromptedChoice(PromptedLabel):
     flags = (*_FLAGS, "choice", "choice_column")
 
 
+def _wants_text(model: StoredModel, options: InferenceOptions) -> bool:
+    """Whether the model is to write its answer, so that a `--prompt` is only the template of its input."""
+    if (options.task or model.settings.get("task")) == "seq2seq":
+        return True
+    has_options = options.changed_among("label_words", "choice", "choice_column")
+    picks = has_options or options.task in ("classify", "choice") or "label" in Template(options.prompt).fields
+    return model.config.kind == "encoder-decoder" and not picks
+
+
 def prompted_task(model: StoredModel, options: InferenceOptions) -> type[Task] | None:
     """The task, if a language model is to fill a blank."""
+    if _wants_text(model, options):
+        return None
     name = options.task or ("choice" if options.changed_among("choice", "choice_column") else "classify")
     has_lm = "lm" in model.config.heads
     if options.prompt is None:

@@ -29,10 +29,10 @@ def _value(record: Record, name: str) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-class Prompt:
-    """With no template, an option goes into the blank of its record's text, or else after that text."""
+class Template:
+    """The text of a `--prompt`, with fields that a record fills."""
 
-    def __init__(self, template: str | None, *, for_choices: bool):
+    def __init__(self, template: str | None):
         self.template = template
         self._literals, self.fields = [""], list[str]()  # a field comes after the literal of its index
         for number, piece in enumerate(_SYNTAX.split(template or "")):
@@ -43,16 +43,6 @@ class Prompt:
             else:
                 self.fields.append(piece[1:-1].strip())
                 self._literals.append("")
-        blanks = self.fields.count("label")
-        if blanks > 1 or not (blanks or for_choices):
-            raise InputError(f"--prompt needs {{label}} once, where the answer goes, as in {_EXAMPLE}.")
-        if self.fields == ["label"] and not for_choices:
-            raise InputError(f"--prompt has no {{text}}, so every record would get one answer. Try {_EXAMPLE}.")
-
-    @property
-    def opening(self) -> str:
-        """What every filled prompt begins with."""
-        return self._literals[0]
 
     def problem(self, record: Record) -> str | None:
         named = [name for name in self.fields if name != "label"]
@@ -62,11 +52,6 @@ class Prompt:
         # Any other field may be the column that the second text came from.
         if record.text_pair and self.template and {*named} <= {"text", "question"}:
             return "has two texts, and --prompt uses one. Add {text_pair}, or name the one with --text-column."
-        blanks = 1 if "label" in self.fields else len(_BLANK.findall(self._whole(record)))
-        if blanks > 1:
-            return f"has {blanks} blanks (XXXXX or [MASK]), and an option fills one."
-        if not blanks and self.template is not None:
-            return "has no blank (XXXXX or [MASK]) for its options. Put {label} in --prompt, where they go."
         return None
 
     def _filled(self, record: Record, start: int, end: int) -> str:
@@ -74,17 +59,55 @@ class Prompt:
         values = [_value(record, name) or "" for name in self.fields[start:end]] + [""]
         return "".join(text + value for text, value in zip(self._literals[start : end + 1], values, strict=True))
 
-    def _whole(self, record: Record) -> str:
+    def filled(self, record: Record) -> str:
+        """With no template, the record's own texts."""
         if self.template is not None:
             return self._filled(record, 0, len(self.fields))
         parts = (record.whole_text, record.text_pair, record.question)
         return " ".join(part.strip() for part in parts if part and part.strip())
 
+
+class Prompt(Template):
+    """With no template, an option goes into the blank of its record's text, or else after that text."""
+
+    def __init__(self, template: str | None, *, for_choices: bool):
+        super().__init__(template)
+        blanks = self.fields.count("label")
+        if blanks > 1 or not (blanks or for_choices):
+            raise InputError(f"--prompt needs {{label}} once, where the answer goes, as in {_EXAMPLE}.")
+        if self.fields == ["label"] and not for_choices:
+            raise InputError(f"--prompt has no {{text}}, so every record would get one answer. Try {_EXAMPLE}.")
+
+    @staticmethod
+    def for_text(template: str) -> Template:
+        """A prompt with no blank: the input of a model that writes its answer."""
+        parsed = Template(template)
+        if "label" in parsed.fields:
+            raise InputError("--prompt is the model's input here, so it takes no {label}. Or add --task classify.")
+        if not parsed.fields:
+            raise InputError("--prompt has no {text}, so every record would get one answer. Try 'summarize: {text}'.")
+        return parsed
+
+    @property
+    def opening(self) -> str:
+        """What every filled prompt begins with."""
+        return self._literals[0]
+
+    def problem(self, record: Record) -> str | None:
+        if problem := super().problem(record):
+            return problem
+        blanks = 1 if "label" in self.fields else len(_BLANK.findall(self.filled(record)))
+        if blanks > 1:
+            return f"has {blanks} blanks (XXXXX or [MASK]), and an option fills one."
+        if not blanks and self.template is not None:
+            return "has no blank (XXXXX or [MASK]) for its options. Put {label} in --prompt, where they go."
+        return None
+
     def around_blank(self, record: Record) -> tuple[str, str]:
         if "label" in self.fields:
             at = self.fields.index("label")
             return self._filled(record, 0, at), self._filled(record, at + 1, len(self.fields))
-        whole = self._whole(record)
+        whole = self.filled(record)
         if blank := _BLANK.search(whole):
             return whole[: blank.start()], whole[blank.end() :]
         return whole and whole + " ", ""
