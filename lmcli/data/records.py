@@ -32,6 +32,8 @@ class ReadOptions:
     # A run keeps the edition that it began with, so that it resumes and finds what it held out. The first ignored
     # verdicts, took offsets and tags as written, and skipped all above a header.
     edition: int = 2
+    as_trained: "ReadOptions | None" = None  # whose text and target columns hold, where none is named
+    guesses_direction: bool = False  # between columns that are named for languages, where nothing is trained or scored
 
     @property
     def columns(self) -> list[str]:
@@ -89,6 +91,7 @@ class Record:
     choices: list[str] | None = None
     written_tags: list[str] | None = None  # entity tags in the file's own scheme
     target: str | None = None  # the text that answers `text`: its translation, say
+    messages: list[tuple[str, str]] | None = None  # the roles and contents before `target`; `text` is the last of them
 
     @property
     def whole_text(self) -> str:

@@ -29,6 +29,8 @@ def content_hash(split: Split) -> str:
         # Only where there are any, so that the hashes in stored runs hold.
         if any(more := (record.labels, record.question, record.answers, record.choices)):
             shown += ascii(more)
+        if record.target:
+            shown += ascii((record.target, record.messages))
         digest.update(shown.encode())
     return digest.hexdigest()
 

@@ -205,7 +205,8 @@ def _read(source: Source, input_format: str, shape: Shape | None, options: ReadO
     names, stream = _labelled_rows(source, input_format, options, shape)
     rows = accepted([row for row in islice(stream, source.sample_size) if not row.is_blank], source, shape, options)
     sound = [row for row in rows if not row.error]
-    shape = shape or labelled_shape(spread(sound), options)
+    if shape is None:
+        shape, options = labelled_shape(spread(sound), options), replace(options, guesses_direction=True)
     try:
         convert = _converter(names, sound, source, shape, options) if sound else None
     except InputError:
@@ -219,8 +220,8 @@ def _read(source: Source, input_format: str, shape: Shape | None, options: ReadO
 def _converter(names: list[str], rows: list[Row], source: Source, shape: Shape, options: ReadOptions) -> Convert:
     if shape == "qa":
         return questions(names, rows, source, options, labelled=True)
-    if shape == "target":
-        return texts_with_targets(names, rows, source, options)
+    if shape == "target" and (convert := texts_with_targets(names, rows, source, options)):
+        return convert
     if shape == "choice":
         return multiple_choice(names, rows, source, options, labelled=True)
     if shape in ("tagged", "words"):
@@ -241,7 +242,7 @@ def _converter(names: list[str], rows: list[Row], source: Source, shape: Shape, 
         if options.text_columns or labelled_shape(spread(rows), options) != "target":
             raise
         raise NoLabelsError(
-            "holds texts with targets, and no labels. Give a file with a class for each text."
+            "holds texts with targets, and no labels. Use 'finetune seq2seq', or a file with a class for each text."
         ) from None
 
 

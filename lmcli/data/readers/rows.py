@@ -79,7 +79,7 @@ def _with_names(rows: Iterator[Row], options: ReadOptions) -> Iterator[Row]:
 
 
 def _flat(rows: Iterable[Row], source: Source, options: ReadOptions) -> Iterator[Row]:
-    paths = [column for column in options.columns if "." in column]
+    paths = [column for column in options.columns or (options.as_trained or options).columns if "." in column]
     keys: tuple[str, ...] = ()
     for row in rows:
         if (own_keys := tuple(row.fields)) == keys:  # JSON would give every record its own copies

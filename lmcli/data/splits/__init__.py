@@ -150,7 +150,7 @@ def _usable(records: list[Record], shape: Shape, path: Path) -> list[Record]:
         else:
             usable.append(record)
     if not usable and "no label" in left_out:
-        raise NoLabelsError(f"no record has a label. {_USE_LABELLED}", source)
+        raise NoLabelsError(f"no record has a {'target' if shape == 'target' else 'label'}. {_USE_LABELLED}", source)
     if not usable:
         flag = "--text-column" if "no text" in left_out else "--pair-column"
         raise InputError(

@@ -19,6 +19,8 @@ def sameness(record: Record) -> str:
     text = f"{record.text} \0 {record.text_pair}"
     if record.choices:
         text = f"{record.text} {sorted(record.choices)}"[:_PASSAGE_START]
+    if record.messages:  # a conversation may be there again with more of its turns
+        text = next((content for role, content in record.messages if role == "user"), text)
     return " ".join(text.casefold().split())
 
 

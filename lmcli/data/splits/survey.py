@@ -1,7 +1,7 @@
 """All of DATA as it is, with the faults that training would stop at or leave out counted instead."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lmcli import events
@@ -53,7 +53,7 @@ def survey(data: str | Path, options: ReadOptions, shape: Shape | None = None) -
             raise
         raise NoLabelsError(error.cause, error.path) from None
     everything = [path for paths in located.values() for path in paths]
-    found = shape
+    found, options = shape, replace(options, guesses_direction=True)
     if shape is None and not is_pipe(data) and (found := data_shape(data, options)) is None:
         if not (options.label_column or options.label_separator):
             raise NoLabelsError("is plain text, which has no labels.", str(data))

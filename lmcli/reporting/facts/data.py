@@ -23,6 +23,7 @@ TASK_OF_SHAPE = {
     "words": "tag",
     "qa": "qa",
     "choice": "choice",
+    "target": "seq2seq",
 }
 _WORRYING_UNKNOWN_RATE = 0.01
 _LOPSIDED = 10  # the largest class is this many times the smallest
@@ -31,6 +32,8 @@ _MOST_NAMED = 5
 
 def _text(record: Record) -> str:
     """Beside words, `text` may be no more than the sentence's name."""
+    if record.messages:
+        return "\n".join(content for _, content in record.messages)
     return " ".join(record.tokens) if record.tokens else record.text or ""
 
 
@@ -200,7 +203,7 @@ def data_facts(survey: Survey, ruler: Ruler | None) -> dict[str, Any]:
         splits.append(split)
     records = [record for split in splits for record in split.records]
     return {
-        "task": TASK_OF_SHAPE.get(survey.shape, "seq2seq"),
+        "task": TASK_OF_SHAPE[survey.shape],
         "pairs": any(record.text_pair for record in records),
         "regression": survey.shape == "scored",
         "multi_label": any(record.labels is not None for record in records),

@@ -5,7 +5,7 @@ import json
 import pytest
 from tokenizers import AddedToken, decoders, models, pre_tokenizers
 from tokenizers import Tokenizer as Backend
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast
 
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.data.tokenizer.chat import ChatTemplate
@@ -60,7 +60,8 @@ def test_a_published_template():
     from lmcli.model.files.stored import StoredModel
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    answers = assert_agree(StoredModel.open(name, None).tokenizer, AutoTokenizer.from_pretrained(name))
+    # AutoTokenizer would leave out this tokenizer.json's rule for digits.
+    answers = assert_agree(StoredModel.open(name, None).tokenizer, PreTrainedTokenizerFast.from_pretrained(name))
     assert answers == ["Ja, größer. <|im_end|>", "No\nidea<|im_end|>"]
 
 

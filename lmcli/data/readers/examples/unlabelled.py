@@ -1,13 +1,16 @@
 """Rows as predict needs them: one at a time, with labels optional."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from lmcli.data.readers.columns import TEXT_NAMES, field, find_column, first_named
+from lmcli.data.readers.examples.chats import chat_record, turns_of
 from lmcli.data.readers.examples.choices import multiple_choice
 from lmcli.data.readers.examples.column_roles import Columns, choose_columns
 from lmcli.data.readers.examples.labels import label_text
 from lmcli.data.readers.examples.questions import questions
 from lmcli.data.readers.examples.shapes import shape_of_rows, wrong_shape
+from lmcli.data.readers.examples.targets import texts_with_targets
 from lmcli.data.readers.source import Convert, Row, Source
 from lmcli.data.readers.tagging.annotations import tagged_record, tokens_of, words_record
 from lmcli.data.records import ReadOptions, Record, Shape
@@ -28,9 +31,19 @@ class Unlabelled:
     ):
         self._names, self._source, self._options, self._pairs, self._shape = names, source, options, pairs, shape
         self._columns: Columns | None = None
+        sample = [row for row in sample if not self._turns(row)]
         self._convert = self._settle(sample, is_sample=True) if sample else None
 
+    def _turns(self, row: Row) -> list[Any] | None:
+        """Beside a text, a conversation is no more than another field, except to a task that answers both."""
+        if self._options.text_columns or self._pairs or not (turns := turns_of(row.fields)):
+            return None
+        return turns if self._shape == "target" or not first_named(list(row.fields), TEXT_NAMES) else None
+
     def __call__(self, row: Row) -> Record:
+        if turns := self._turns(row):
+            self._source.found("conversations")
+            return chat_record(row, turns, self._source, labelled=False)
         self._convert = self._convert or self._settle([row], is_sample=False)
         return self._convert(row)
 
@@ -41,6 +54,10 @@ class Unlabelled:
         if shape in ("qa", "choice"):
             make = questions if shape == "qa" else multiple_choice
             return make(self._names, rows, self._source, options, labelled=False)
+        if shape == "target" and (
+            convert := texts_with_targets(self._names, rows, self._source, options, labelled=False)
+        ):
+            return convert
         keys = list(rows[0].fields)
         if found in ("qa", "choice") and "text" not in keys:
             raise wrong_shape(found)
