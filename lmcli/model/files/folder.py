@@ -1,5 +1,6 @@
 """Model folders: config.json and safetensors weights, as transformers reads and writes them."""
 
+from collections.abc import Container
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,15 @@ def locate_model(name: str | Path) -> Path:
     return locate(name, vet=lambda folder: stored_config(folder, blamed=name))
 
 
+def open_weights(folder: Path, entries: dict[str, Any]) -> tuple[ModelConfig, StoredWeights]:
+    """The config that `entries` describe, without its heads, and the folder's tensors."""
+    config = config_from_json(entries)
+    stored = StoredWeights(folder, FAMILIES[config.family])
+    if config.family == "t5" and not config.scaled_output and "lm_head.weight" in stored:
+        config = replace(config, tied=False)  # transformers 5 calls every T5 tied
+    return replace(config, generation=_generation_entries(folder, config)), stored
+
+
 def load_network(folder: Path) -> Network:
     """The stored model in fp32 on the CPU, in evaluation mode."""
     path = Path(folder, CONFIG_FILE)
@@ -45,12 +55,8 @@ def load_network(folder: Path) -> Network:
         raise InputError(f"{cause}. Name a model folder, or a model on the hub.", folder)
     entries = read_json(path)
     with blaming(path):
-        config = config_from_json(entries)
-        stored = StoredWeights(path.parent, FAMILIES[config.family])
-        if config.family == "t5" and not config.scaled_output and "lm_head.weight" in stored:
-            config = replace(config, tied=False)  # transformers 5 calls every T5 tied
-        config = replace(config, generation=_generation_entries(path.parent, config))
-        network = _allocate(_with_stored_heads(config, Settings(entries), stored))
+        config, stored = open_weights(path.parent, entries)
+        network = allocate(with_stored_heads(config, Settings(entries), stored))
     plan = list(links(network.config, network.named_parameters()))
     for link in plan:
         stored.check(link)
@@ -95,17 +101,19 @@ def _generation_entries(folder: Path, config: ModelConfig) -> dict[str, Any]:
     return {key: value for key, value in entries.items() if value is not None and key not in about_the_copy}
 
 
-def _allocate(config: ModelConfig) -> Network:
+def allocate(config: ModelConfig) -> Network:
     try:
         return Network(config)
     except RuntimeError as error:
         raise InputError("describes a model too large for this machine's memory. Check its sizes.") from error
 
 
-def _with_stored_heads(config: ModelConfig, settings: Settings, stored: StoredWeights) -> ModelConfig:
+def with_stored_heads(
+    config: ModelConfig, settings: Settings, stored: StoredWeights, among: Container[Head] | None = None
+) -> ModelConfig:
     classes = [str(name) for name in settings.take("architectures", [])]
     known = FAMILIES[config.family].heads_for(config)
-    heads = [head for head in known if _is_stored(head, config, classes, stored)]
+    heads = [head for head in known if (among is None or head in among) and _is_stored(head, config, classes, stored)]
     classifiers = [head for head in heads if "classifier" in known[head].names]
     # The network has one classifier, and a pooler under another head is part of that head.
     surplus = [*classifiers[1:], *(["pooler"] if {"nsp", "sequence", "choice"} & set(heads) else [])]
@@ -132,7 +140,7 @@ def _is_stored(head: Head, config: ModelConfig, classes: list[str], stored: Stor
         is_named = True
     if not is_named:
         return False
-    probe = _allocate(replace(config, layers=1, encoder_layers=0, heads=(head,), labels=("",)))
+    probe = allocate(replace(config, layers=1, encoder_layers=0, heads=(head,), labels=("",)))
     own = (entry for entry in probe.named_parameters() if not entry[0].startswith("transformer."))
     return all(map(stored.holds, links(probe.config, own)))
 

@@ -20,7 +20,7 @@ from lmcli.store.atomic import writing
 from lmcli.store.model_files import INDEX_FILE, PICKLE_FILES, PICKLE_ONLY, WEIGHTS_FILE, read_shard_names
 
 _FLOAT_TYPES = ("F32", "F16", "BF16", "F64")
-_TOKENS = "transformer.embeddings.tokens.weight"
+TOKENS = "transformer.embeddings.tokens.weight"
 
 
 class Part(NamedTuple):
@@ -59,7 +59,7 @@ def links(config: ModelConfig, parameters: Iterable[tuple[str, nn.Parameter]]) -
     family, modules = FAMILIES[config.family], _module_names(config)
     output = family.heads["lm"].names["lm_output"]
     copies = (*family.token_copies, *([output] if config.tied else []))
-    twins = {"lm_bias": (f"{output}.bias",), _TOKENS: tuple(f"{module}.weight" for module in copies)}
+    twins = {"lm_bias": (f"{output}.bias",), TOKENS: tuple(f"{module}.weight" for module in copies)}
     query_and_key_rows = [count * config.head_size for count in (config.attention_heads, config.key_value_heads)]
     qkv_rows = [*query_and_key_rows, query_and_key_rows[1]]
     for name, parameter in parameters:
@@ -90,7 +90,7 @@ def _weight_files(folder: Path) -> list[Path]:
     raise InputError(f"holds no weights: it needs {WEIGHTS_FILE}, or {INDEX_FILE} and its shards.", folder)
 
 
-def _open(path: Path) -> Any:
+def open_tensors(path: Path) -> Any:
     try:
         path.open("rb").close()  # safetensors calls every failure to open "not found"
         return safe_open(path, framework="pt")
@@ -100,7 +100,7 @@ def _open(path: Path) -> Any:
         raise InputError(f"is damaged or cut short ({error}). Fetch or copy it again.", path) from error
 
 
-class _Stored(NamedTuple):
+class StoredTensor(NamedTuple):
     name: str
     path: Path
     file: Any
@@ -125,23 +125,23 @@ class StoredWeights:
         ]
         paths = _weight_files(folder)
         self._place = paths[0] if len(paths) == 1 else folder / INDEX_FILE
-        files = {path: _open(path) for path in paths}
-        self._tensors = {
-            self._key(name): _Stored(name, path, file)
+        files = {path: open_tensors(path) for path in paths}
+        self.tensors = {
+            self.key(name): StoredTensor(name, path, file)
             for path, file in files.items()
             for name in file.keys()  # noqa: SIM118 (not a dict)
         }
 
-    def _key(self, name: str) -> str:
+    def key(self, name: str) -> str:
         """One spelling for a name with or without the backbone's prefix, and for TensorFlow's norms."""
         prefix = next((prefix for prefix in self._prefixes if name.startswith(prefix)), "")
         return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name.removeprefix(prefix)))
 
-    def _find(self, part: Part) -> list[_Stored]:
-        return [self._tensors[key] for key in map(self._key, part.names) if key in self._tensors]
+    def _find(self, part: Part) -> list[StoredTensor]:
+        return [self.tensors[key] for key in map(self.key, part.names) if key in self.tensors]
 
     def row_count(self, name: str) -> int:
-        return next(iter(self._tensors[self._key(name)].shape), 1)
+        return next(iter(self.tensors[self.key(name)].shape), 1)
 
     def holds(self, link: Link) -> bool:
         return all(map(self._find, link.parts))
@@ -171,22 +171,22 @@ class StoredWeights:
         """Running only the first layers of a deeper model, or leaving a bias out, gives wrong answers and no error."""
         for stack, layers in (("", config.layers), ("encoder.", config.encoder_layers)):
             beyond = f"{self._family.backbone.get(stack + 'blocks.{n}.mlp.out')}.weight".format(n=layers)
-            if stored := self._tensors.get(beyond):
+            if stored := self.tensors.get(beyond):
                 raise InputError(
                     f"holds {stored.name}, though config.json ends the model before that layer. "
                     "Use the config.json that came with these weights.",
                     stored.path,
                 )
         for name in self._family.zeros:
-            if (stored := self._tensors.get(name)) and stored.tensor().any():
+            if (stored := self.tensors.get(name)) and stored.tensor().any():
                 raise InputError(f"{name} is not all zeros, and nothing else is implemented.", stored.path)
 
     def __contains__(self, name: str) -> bool:
-        return self._key(name) in self._tensors
+        return self.key(name) in self.tensors
 
     def unused(self, used: Iterable[Link]) -> list[str]:
-        keys = {self._key(name) for link in used for part in link.parts for name in part.names}
-        names = (stored.name for key, stored in self._tensors.items() if key not in keys)
+        keys = {self.key(name) for link in used for part in link.parts for name in part.names}
+        names = (stored.name for key, stored in self.tensors.items() if key not in keys)
         return sorted(name for name in names if not name.endswith(self._family.ignored))
 
     def _tensor(self, part: Part) -> Tensor:
