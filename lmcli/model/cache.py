@@ -20,13 +20,16 @@ class KeyValueCache:
     def _by_slot(self) -> Tensor:
         return self.entries.unflatten(2, (len(self.lengths), self.capacity))
 
-    def grow(self, slots: int, capacity: int) -> None:
-        slots, capacity = max(slots, len(self.lengths)), max(capacity, self.capacity)
-        if (slots, capacity) == (len(self.lengths), self.capacity):
-            return
-        held = self._by_slot()[:, :, :, : self.lengths.max(initial=0)]
+    @property
+    def token_bytes(self) -> int:
+        layers, pair, _, heads, size = self.entries.shape
+        return layers * pair * heads * size * self.entries.element_size()
+
+    def resize(self, slots: int, capacity: int) -> None:
+        """What the slots hold stays, and must fit."""
+        held = self._by_slot()[:, :, :slots, : self.lengths.max(initial=0)]
         self.entries = held.new_zeros(len(held), 2, slots * capacity, *held.shape[4:])
-        self.lengths, self.capacity = np.pad(self.lengths, (0, slots - len(self.lengths))), capacity
+        self.lengths, self.capacity = np.pad(self.lengths, (0, slots))[:slots], capacity
         self._by_slot()[:, :, : held.shape[2], : held.shape[3]] = held
 
     def places(self, slots: np.ndarray, lengths: np.ndarray) -> Tensor:

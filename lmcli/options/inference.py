@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 from lmcli.data.in_memory import text_of
 from lmcli.errors import InputError
 from lmcli.options import shared
-from lmcli.options.fields import Data, Flag, Place, Strings, as_tuple
+from lmcli.options.fields import Data, Flag, Options, Place, Strings, as_tuple
 from lmcli.options.shared import argument, output, reading, task_flag
 
 prompt_flag, tolerated = partial(Flag, "Prompt", misfit="refuse"), partial(task_flag, misfit="warn")
 typed = partial(task_flag, "TEXT", repeats=True, parse=text_of)
+writing, released = partial(Flag, "Generation", misfit="refuse"), partial(Flag, "Generation", misfit="warn")
 _TASK = "Default: what the model was trained for."
 
 Split = Annotated[
@@ -19,7 +20,50 @@ Split = Annotated[
 ]
 
 
-class InferenceOptions(shared.HeadOptions):
+def _stop_string(given: str, flag: str) -> str:
+    if not isinstance(given, str) or not given:
+        raise InputError(f"{flag} takes a text that is not empty.")
+    return given.replace("\\n", "\n")
+
+
+class GenerationOptions(Options):
+    max_new_tokens: Annotated[
+        int | None,
+        released(
+            "N", "The longest completion. Default: 50 for clm; for a chat or seq2seq, the model's own or 256.", least=1
+        ),
+    ] = None
+    min_new_tokens: Annotated[int | None, writing("N", "Allow no end token before this many.", least=0)] = None
+    temperature: Annotated[
+        float | None, released("T", "How freely to sample; 0 is greedy. Default: 0.8 for clm, 0 for seq2seq.", least=0)
+    ] = None
+    top_k: Annotated[int | None, released("K", "Sample among the K likeliest tokens.", least=1)] = None
+    top_p: Annotated[
+        float | None, released("P", "Sample among the likeliest tokens that add up to P.", above=0, most=1)
+    ] = None
+    beams: Annotated[int | None, writing("N", "Search with N beams instead of sampling.", least=1, most=256)] = None
+    length_penalty: Annotated[
+        float | None, writing("X", "With beams: the higher, the longer the text. Default: 1.", least=-10, most=10)
+    ] = None
+    repetition_penalty: Annotated[
+        float | None, writing("X", "Above 1, make tokens that have appeared less likely.", above=0)
+    ] = None
+    no_repeat_ngram: Annotated[int | None, writing("N", "Never repeat N tokens in a row; 0 allows it.", least=0)] = None
+    stop: Annotated[
+        Strings, writing("TEXT", "End before this text, in which \\n is a new line.", repeats=True, parse=_stop_string)
+    ] = None
+    chat: Annotated[bool, writing(None, "Put each text to a chat model as the user's message.")] = False
+    system: Annotated[str | None, writing("TEXT", "The system message of that chat.")] = None
+
+    def check(self) -> None:
+        super().check()
+        if (self.beams or 1) > 1 and (self.temperature or self.top_k or self.top_p):
+            raise InputError("--beams searches, and --temperature, --top-k and --top-p sample: choose one.")
+        if self.max_new_tokens is not None and (self.min_new_tokens or 0) > self.max_new_tokens:
+            raise InputError(f"--min-new-tokens {self.min_new_tokens} is over --max-new-tokens {self.max_new_tokens}.")
+
+
+class InferenceOptions(GenerationOptions, shared.HeadOptions):
     precision: shared.InferencePrecision = "auto"  # type: ignore[assignment]
     task: Annotated[str | None, Flag("Task", None, _TASK, tasks_of="predict")] = None
     decode: Annotated[
@@ -56,17 +100,12 @@ class AnswerOptions(InferenceOptions):
     choice: Annotated[Strings, typed("choice: an option for each text.")] = None
     top: Annotated[int | None, task_flag("N", "Add the N best candidates.", least=1)] = None
     per_token: Annotated[bool, tolerated(None, "embed: one vector for each token, not their mean.")] = False
-    max_new_tokens: Annotated[int, tolerated("N", "clm: the longest completion.", least=1)] = 50
-    temperature: Annotated[float, tolerated("T", "clm: how freely to sample; 0 is greedy.", least=0)] = 0.8
-    top_k: Annotated[int | None, tolerated("K", "clm: sample among the K likeliest tokens.", least=1)] = None
-    top_p: Annotated[
-        float | None, tolerated("P", "clm: sample among the likeliest tokens that add up to P.", above=0, most=1)
-    ] = None
     on_error: Annotated[
         Literal["stop", "keep"], reading(None, "At a malformed record: stop, or keep it with an error and go on.")
     ] = "stop"
 
     def check(self) -> None:
+        super().check()
         self.at_most_one(("per_token", "pooling"), "say which vectors to give")
         if len(as_tuple(self.choice)) == 1:
             raise InputError("give --choice once for each option, and so at least twice.")
@@ -144,5 +183,6 @@ class EvalOptions(InferenceOptions, shared.CorpusReading, shared.Masking):
     cache_dir: shared.CacheDir = None
 
     def check(self) -> None:
+        super().check()
         if self.overwrite and self.errors is None:
             raise InputError("--overwrite replaces the file of --errors, and none is named.")

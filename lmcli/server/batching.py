@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from lmcli.runtime.cores import dismiss_helper_threads
@@ -14,6 +14,7 @@ from lmcli.server.metrics import Metrics
 Work = Callable[[list[Any]], Sequence[Any]]  # one output for each input
 # A larger batch is no quicker for each input, and its first request waits for its last.
 _BATCH_INPUTS = 128
+_JOINED_INPUTS = 4096  # a batch holds on to all that joined it, so under a steady load it must end
 
 
 @dataclass(eq=False)
@@ -34,6 +35,7 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1, "lmcli-model")
         self._running: asyncio.Task[None] | None = None
         self._in_batch: list[_Job] = []
+        self._inputs: list[Any] = []
 
     def submit(self, kind: Hashable, work: Work, inputs: list[Any]) -> asyncio.Future[list[Any]]:
         """Jobs of one `kind` may share a call of `work`. To cancel the future takes the job off the queue."""
@@ -48,6 +50,21 @@ class Batcher:
         """For the model's thread to call between passes, of which a long completion has hundreds."""
         if self._in_batch and all(job.outputs.done() for job in self._in_batch):
             raise ConnectionAbortedError("every client of the batch has gone")
+
+    def take_arrivals(self) -> list[Any]:
+        """For the model's thread to call between passes. What it gets also joins the list that `work` was given.
+
+        While a batch runs, the event loop only adds and removes single jobs, so a copy of the queue needs no lock.
+        """
+        if len(self._inputs) >= _JOINED_INPUTS:
+            return []
+        # None may pass a job of another kind, or that one could starve.
+        jobs = list(takewhile(lambda job: job.kind == self._in_batch[0].kind, self._waiting.copy()))
+        for job in jobs:
+            self._waiting.pop(job, None)
+        self._in_batch += jobs
+        self._inputs += (inputs := [each for job in jobs for each in job.inputs])
+        return inputs
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -72,7 +89,7 @@ class Batcher:
             return
         inputs, loop = [each for job in jobs for each in job.inputs], asyncio.get_running_loop()
         self._metrics.batch_inputs.observe(len(inputs))
-        self._in_batch = jobs
+        self._in_batch, self._inputs = jobs, inputs
         try:
             with self._metrics.batch_seconds.time():
                 outputs = iter(await loop.run_in_executor(self._thread, copy_context().run, jobs[0].work, inputs))
@@ -84,7 +101,7 @@ class Batcher:
                 own = list(islice(outputs, len(job.inputs)))
                 if not job.outputs.done():
                     job.outputs.set_result(own)
-        self._in_batch = []
+        self._in_batch, self._inputs = [], []
         # After a failure, each half runs again, until the job that is to blame fails alone.
         await self._run(jobs[: len(jobs) // 2])
         await self._run(jobs[len(jobs) // 2 :])

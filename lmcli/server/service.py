@@ -13,15 +13,17 @@ from lmcli.data.in_memory import rows_of
 from lmcli.data.readers import records_of
 from lmcli.data.readers.columns import TEXT_NAMES, first_named
 from lmcli.data.records import TOKEN_NAMES, Record
-from lmcli.data.tokenizer.chat import ChatTemplate
 from lmcli.errors import InputError
 from lmcli.inference.loaded import Answer, Model
 from lmcli.options.fields import parse_count
 from lmcli.options.serving import ServeOptions
 from lmcli.server.batching import Batcher, Work
 from lmcli.server.metrics import Metrics
+from lmcli.tasks.generating.completion import Completion
+from lmcli.tasks.registry import task_of_model
 
 _TEXT_FIELDS = (*TEXT_NAMES, *TOKEN_NAMES, "question", "context")
+_ALWAYS_ALLOWED = 50  # new tokens, however short the model's context
 _NO_PROMPT: dict[str, Any] = dict.fromkeys(("prompt", "label_words", "shots", "examples", "question", "choice"))
 
 
@@ -46,8 +48,11 @@ class Service:
         return self.model_with(task=task, **_NO_PROMPT, per_token=False)
 
     @cached_property
-    def chat_template(self) -> ChatTemplate:
-        return ChatTemplate(self.model.stored.tokenizer)
+    def writer(self) -> Completion:
+        """For OpenAI's routes, which continue a prompt as it is."""
+        stored = self.model.stored
+        task_of_model("seq2seq" if stored.config.encoder_layers else "clm", stored, "predict")
+        return Completion.of(stored, self.options)
 
 
 class Call(ExitStack):
@@ -73,7 +78,9 @@ class Call(ExitStack):
 
     def check_new_tokens(self, count: int) -> None:
         """Or one request could keep the model for ever."""
-        if count > (most := max(self.service.model.predictor.max_length, self.service.options.max_new_tokens)):
+        if count > (
+            most := max(self.service.model.predictor.max_length, self.service.options.max_new_tokens or _ALWAYS_ALLOWED)
+        ):
             raise InputError(f"a completion may have {most} tokens, and {count} were asked for.")
 
     def submit(self, kind: Hashable, work: Work, inputs: list[Any]) -> asyncio.Future[list[Any]]:

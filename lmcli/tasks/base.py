@@ -184,6 +184,7 @@ class Task:
 
 class Predictor(Task, ABC):
     takes_pairs: bool | None = False  # None where the model does not say, and the records decide
+    samples = False  # whether its answers are drawn at random
     answered_before = 0  # the records of the stream that precede those of this `predict`
 
     def problem(self, record: Record) -> str | None:

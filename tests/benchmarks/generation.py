@@ -7,9 +7,8 @@ import torch
 from lmcli.data.records import Record
 from lmcli.inference.runner import Runner
 from lmcli.model.files.stored import StoredModel
-from lmcli.model.generation import Sampling
 from lmcli.runtime.allocator import keep_freed_memory
-from lmcli.tasks.pretraining.clm import Completion
+from lmcli.tasks.generating.completion import Completion
 from tests.benchmarks.harness import OWN, quiet_transformers, show, take_turns
 
 MODEL, NEW_TOKENS = "openai-community/gpt2", 50
@@ -36,7 +35,7 @@ def own_run(prompts):
     keep_freed_memory()  # as every stage does
     source = StoredModel.open(MODEL, None)
     runner = Runner(source.network)
-    task = Completion(source.tokenizer, runner.network.config.max_length, Sampling(NEW_TOKENS), seed=0)
+    task = Completion.with_defaults(source.tokenizer, source.context, source.config, NEW_TOKENS)
     records = [Record({}, "prompts", line, prompt) for line, prompt in enumerate(prompts, 1)]
     return lambda: [answer["completion"] for answer in task.predict(records, runner)]
 

@@ -21,7 +21,8 @@ from lmcli.data.packing import TokenSequence, pack
 from lmcli.data.shards import open_shards
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.model.files.stored import StoredModel
-from lmcli.model.generation import Sampling, choose_tokens
+from lmcli.model.generation.choosing import choose_tokens
+from lmcli.model.generation.decoding import Decoding
 from lmcli.model.network import Network
 from lmcli.tasks.pretraining.common.masking import MaskSettings
 from lmcli.tasks.registry import task_named
@@ -116,5 +117,5 @@ def sampling(folder, options):
             "top-k": (0.8, 40),
             "top-p": (0.8, None, 0.9),
         }.items():
-            seconds = _median_seconds(lambda _, own=settings: choose_tokens(logits, Sampling(1, *own), randoms), 5)
+            seconds = _median_seconds(lambda _, own=settings: choose_tokens(logits, Decoding(1, *own), randoms), 5)
             print(f"  {name:<34}{seconds * 1000 / len(logits):8.2f} ms a row")

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import InferenceClient
 
 import lmcli
-from lmcli.server.completing import settled_length
+from lmcli.tasks.generating.draft import settled_length
 from tests.server.conftest import TEXTS
 
 TEMPLATE = (

@@ -1,12 +1,13 @@
 """predict's answers on a terminal. Each can be read without colour."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Group
 from rich.text import Text
 
-from lmcli.cli.views.terminal import ACCENT, bar, colour, plain
+from lmcli.cli.views.terminal import ACCENT, bar, colour, console, plain
 from lmcli.reporting.wording import percent, shortened
 
 if TYPE_CHECKING:
@@ -37,6 +38,27 @@ def _texts(seen: Fields) -> list[Text]:
 
 def _remark(text: str) -> Text:
     return plain(f"  {text}", "dim")
+
+
+def _opening(prompt: str) -> Text:
+    return Text.assemble(plain(prompt), ("▸", "dim"))
+
+
+class _Typewriter:
+    """Prints a completion while it is being written."""
+
+    has_begun = False
+
+    def __call__(self, prompt: str, piece: str) -> None:
+        opening = Text() if self.has_begun else _opening(prompt)
+        console().print(opening + plain(piece, ACCENT), end="", soft_wrap=True)
+        self.has_begun = True
+
+    def end_line(self) -> bool:
+        had_begun, self.has_begun = self.has_begun, False
+        if had_begun:
+            console().print()
+        return had_begun
 
 
 class _Views:
@@ -103,7 +125,8 @@ class _Views:
         return [*_texts(seen), *_ranking([("is next" if answer["is_next"] else "is not next", answer["score"])])]
 
     def clm(self, seen: Fields, answer: Fields) -> list[Text]:
-        return [Text.assemble(plain(seen["text"]), ("▸", "dim"), plain(answer["completion"], ACCENT))]
+        line = Text.assemble(_opening(seen["text"]), plain(answer["completion"], ACCENT))
+        return [line, *_ranking([(repr(entry["token"]), entry["score"]) for entry in answer.get("candidates", ())])]
 
     def embed(self, seen: Fields, answer: Fields) -> list[Text]:
         values = answer["embedding"]
@@ -116,11 +139,21 @@ class _Views:
 
 
 def answer_views(answers: Iterator["Answered"], key: str) -> Iterator[Any]:
-    views = _Views()
-    for answer in answers:
+    from lmcli.tasks.generating.completion import watcher
+
+    views, typewriter, context = _Views(), _Typewriter(), copy_context()
+    context.run(watcher.set, typewriter)
+    while True:
+        try:
+            answer = context.run(next, answers, None)
+        finally:
+            was_typed = typewriter.end_line()
+        if answer is None:
+            return
         if (prediction := answer.output[key]) is not None:
             view: Callable[[Fields, Fields], list[Text]] = getattr(views, answer.task)
-            lines = view(answer.seen, prediction)
+            if not (lines := view(answer.seen, prediction)[was_typed:]):
+                continue
         elif error := answer.output.get("error"):
             lines = [*_texts(answer.seen), plain(f"  error: {error}", "red")]
         else:

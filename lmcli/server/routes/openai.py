@@ -4,8 +4,9 @@ import asyncio
 import base64
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,17 +16,18 @@ from starlette.responses import StreamingResponse
 
 from lmcli.data.order import seeded
 from lmcli.errors import InputError
-from lmcli.inference.loaded import Model
-from lmcli.model.generation import Sampling
+from lmcli.model.generation.batch import generate
+from lmcli.model.generation.decoding import Decoding
+from lmcli.model.network import Network
 from lmcli.options.fields import as_tuple
-from lmcli.server.completing import Draft, complete
 from lmcli.server.endpoint import as_refusal, error_content
 from lmcli.server.routes.openai_bodies import ChatBody, CompletionBody, EmbeddingsBody, Generation
-from lmcli.server.service import Call
+from lmcli.server.service import Call, Service
 from lmcli.server.vectors import embed_texts
 from lmcli.store.json_lines import json_line
 from lmcli.store.vectors import to_seven_places
-from lmcli.tasks.pretraining.clm import with_start
+from lmcli.tasks.generating.completion import Completion
+from lmcli.tasks.generating.draft import Draft
 
 Json = dict[str, Any]
 Piece = tuple[int, str, str | None]  # a choice's index, its new text, and why it ended if it did
@@ -59,26 +61,38 @@ def _blaming_the_model() -> Iterator[None]:
         raise HTTPException(400, error.cause) from None
 
 
+def _write(service: Service, decoding: Decoding, drafts: list[Draft]) -> list[None]:
+    """A draft goes on from where it is, so a batch that failed can run again without sending anything twice."""
+
+    def read(network: Network, queue: list[Draft]) -> list[np.ndarray]:
+        generate(network, queue, decoding, service.writer.max_length, service.batcher.take_arrivals)
+        return [np.zeros(0)] * len(queue)
+
+    while unfinished := [draft for draft in drafts if draft.ending is None]:  # the list grows by the arrivals
+        list(service.model.runner(read, unfinished))
+    return [None] * len(drafts)
+
+
 class _Completions:
     """The choices of one request, from their place in the queue to the response."""
 
     def __init__(self, call: Call, body: Generation, prompt_count: int):
         call.admit(prompt_count * (body.n or 1))
         with _blaming_the_model():
-            self.model: Model = call.service.model_for("clm")
+            self.writer: Completion = call.service.writer
         self._call, self._body = call, body
         self._head = {
             "id": f"cmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
-            "model": self.model.stored.name,
+            "model": call.service.model.stored.name,
         }
         self._arrived: asyncio.Queue[Piece | None] = asyncio.Queue()
 
-    def start(self, prompts: list[np.ndarray], max_tokens: int | None, stop_ids: Collection[int | None]) -> None:
-        call, body, defaults = self._call, self._body, self._call.service.options
-        call.check_new_tokens(max_tokens := max_tokens or defaults.max_new_tokens)
+    def start(self, prompts: list[np.ndarray], max_tokens: int | None, decoding: Decoding) -> None:
+        call, body, writer = self._call, self._body, self.writer
+        call.check_new_tokens(max_tokens or 0)
         for number, prompt in enumerate(prompts, 1):
-            if not 0 < len(prompt) <= (context := self.model.predictor.max_length):
+            if not 0 < len(prompt) <= (context := writer.max_length):
                 raise InputError(f"has {len(prompt)} tokens, and the model reads 1 to {context}.", line=number)
         loop, seed = asyncio.get_running_loop(), secrets.randbits(63) if body.seed is None else body.seed % 2**64
 
@@ -86,18 +100,17 @@ class _Completions:
             loop.call_soon_threadsafe(self._arrived.put_nowait, piece)
 
         self._prompt_tokens = sum(map(len, prompts))
+        limit, stops = max_tokens or decoding.max_new_tokens, as_tuple(body.stop) or writer.stops
         self.drafts = [
-            Draft(
-                self.model, ids, seeded(seed, at + 1), max_tokens, stop_ids, as_tuple(body.stop), partial(hand_over, at)
-            )
+            writer.draft(ids, limit, seeded(seed, at + 1), stops=stops, hand_over=partial(hand_over, at))
             for at, ids in enumerate(prompt for prompt in prompts for _ in range(body.n or 1))
         ]
         for draft in self.drafts:
             call.callback(draft.abandon)
         # Lengths, stops and seeds belong to the drafts, so requests that differ only in them share a batch.
-        temperature = defaults.temperature if body.temperature is None else body.temperature
-        sampling = Sampling(0, temperature, body.top_k or defaults.top_k, body.top_p or defaults.top_p)
-        self._job = call.submit(sampling, partial(complete, self.model, sampling), self.drafts)
+        decoding = replace(decoding, **body.model_dump(include={"temperature", "top_k", "top_p"}, exclude_none=True))
+        decoding = replace(decoding, beams=1) if decoding.temperature else decoding
+        self._job = call.submit(decoding, partial(_write, call.service, decoding), self.drafts)
         self._job.add_done_callback(lambda _: self._arrived.put_nowait(None))
 
     async def _pieces(self) -> AsyncIterator[Piece]:
@@ -149,21 +162,19 @@ async def completions(call: Call, body: CompletionBody) -> Json | StreamingRespo
     texts, tokenizer = list(as_tuple(body.prompt)), call.service.model.stored.tokenizer
     run = _Completions(call, body, len(texts))
     encoded = await asyncio.to_thread(tokenizer.encode_ids, texts)
-    prompts = [with_start(tokenizer, ids or [tokenizer.separator_id]) for ids in encoded]
-    run.start(prompts, body.max_tokens, {tokenizer.special.eos})
+    run.start(list(map(run.writer.prompt_of, encoded)), body.max_tokens, run.writer.decoding)
     if body.stream:
         return run.stream("text_completion", lambda text: {"text": text})
     return await run.whole("text_completion", lambda text: {"text": text})
 
 
 async def chat_completions(call: Call, body: ChatBody) -> Json | StreamingResponse:
-    run, tokenizer = _Completions(call, body, 1), call.service.model.stored.tokenizer
+    run = _Completions(call, body, 1)
     with _blaming_the_model():
-        template = await asyncio.to_thread(lambda: call.service.chat_template)
+        template = await asyncio.to_thread(lambda: run.writer.template)
     ids = await asyncio.to_thread(template.ids, [message.as_pair() for message in body.messages])
-    # Many models end a turn with another special token than the one that ends a text.
-    stop_ids = {tokenizer.special.eos, *tokenizer.special_ids.tolist()}
-    run.start([np.array(ids, np.int64)], body.max_completion_tokens or body.max_tokens, stop_ids)
+    limit = body.max_completion_tokens or body.max_tokens
+    run.start([np.array(ids, np.int64)], limit, run.writer.chat_decoding)
     if body.stream:
         opening = {"delta": {"role": "assistant", "content": ""}}
         return run.stream("chat.completion.chunk", lambda text: {"delta": {"content": text}}, opening)

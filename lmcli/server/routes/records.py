@@ -19,6 +19,10 @@ class Settings(Body):
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
+    min_new_tokens: int | None = None
+    beams: int | None = Field(default=None, le=16)
+    repetition_penalty: float | None = None
+    chat: bool | None = None
     seed: int | None = Field(default=None, lt=2**63)
     on_error: Literal["stop", "keep"] | None = None
 
@@ -37,11 +41,11 @@ async def records(call: Call, body: RecordsBody) -> dict[str, Any]:
     keeps_errors = changes.pop("on_error", service.options.on_error) == "keep"
     if misfits := changes.keys() - {"seed", *model.spec.flags}:
         raise InputError(f"the option {min(misfits)} does not apply to {model.spec.variant or model.task}.")
-    call.check_new_tokens(body.options.max_new_tokens or 0)
+    call.check_new_tokens(max(body.options.max_new_tokens or 0, body.options.min_new_tokens or 0))
     model = service.model_with(**changes) if changes else model
     # What is drawn at random follows from a record's place in its batch, so such a request has a batch to itself.
-    samples = "temperature" in model.spec.flags and changes.get("temperature", service.options.temperature) > 0
-    answers = await call.answers(model, call.records(model, body.records), samples or bool(service.options.shots))
+    is_random = model.predictor.samples or bool(service.options.shots)
+    answers = await call.answers(model, call.records(model, body.records), is_random)
     if not keeps_errors and (first := next((error for _, _, error in answers if error), None)):
         raise first
     return {"predictions": [{"error": error.cause} if error else with_lists(own) for _, own, error in answers]}

@@ -1,42 +1,26 @@
-"""Left-to-right language modelling, its perplexities, and completion."""
+"""Left-to-right language modelling, and its perplexities."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice, starmap, tee
+from collections.abc import Iterable, Iterator
+from itertools import islice, tee
 from typing import Self
 
 import numpy as np
 
-from lmcli.data.order import seeded
 from lmcli.data.packing import overlapping_windows
-from lmcli.data.records import Record
 from lmcli.data.shards.stream import TextSize, TokenStream
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.model.files.stored import StoredModel
-from lmcli.model.generation import Sampling, generate
-from lmcli.model.network import Network
 from lmcli.options.inference import AnswerOptions
-from lmcli.tasks.base import BatchRunner, Example, Prediction, Predictor, ratio, read_target_scores, texts_of
+from lmcli.tasks.base import BatchRunner, Example, Predictor, ratio, read_target_scores
+from lmcli.tasks.generating.completion import GENERATION_FLAGS, Completion, with_start
 from lmcli.tasks.metrics.intervals import Scores, Tally
 from lmcli.tasks.metrics.report import Report
 from lmcli.tasks.pretraining.common.base import PretrainingTask
 from lmcli.tasks.pretraining.common.masking import MaskSettings
 
 _FEWEST_PASSAGES = 20  # that the bootstrap draws from; in a short text they are shorter than a window
-
-
-def with_start(tokenizer: Tokenizer, ids: Sequence[int] | np.ndarray) -> np.ndarray:
-    """The template's opening tokens alone: a text that goes on must not get those that close one."""
-    return np.concatenate([tokenizer.wrap([])[0][: tokenizer.prefix_length], np.asarray(ids, np.int64)])
-
-
-def text_after(tokenizer: Tokenizer, prompt: np.ndarray, new: list[int]) -> str:
-    # Decoded with its context, since some tokenizers put in the spaces between tokens only then.
-    context = prompt[-16:].tolist()
-    before, whole = tokenizer.decode(context), tokenizer.decode(context + new)
-    return whole[len(before) :] if whole.startswith(before) else tokenizer.decode(new)
 
 
 def next_token_example(tokenizer: Tokenizer, ids: np.ndarray, target_count: int) -> Example:
@@ -84,7 +68,7 @@ class CausalLanguageModel(PretrainingTask):
     name = view = "clm"
     model_kinds = ("decoder",)
     pipeline = "text-generation"
-    flags = (*PretrainingTask.flags, "stride", "max_new_tokens", "temperature", "top_k", "top_p")
+    flags = (*PretrainingTask.flags, "stride", *GENERATION_FLAGS)
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, max_length: int, masking: MaskSettings, stride: int | None = None) -> Self:
@@ -92,8 +76,7 @@ class CausalLanguageModel(PretrainingTask):
 
     @classmethod
     def predictor(cls, model: StoredModel, options: AnswerOptions) -> Predictor:
-        sampling = Sampling(options.max_new_tokens, options.temperature, options.top_k, options.top_p)
-        return Completion(model.tokenizer, model.sequence_length(options.max_length), sampling, options.seed)
+        return Completion.of(model, options)
 
     def __init__(self, tokenizer: Tokenizer, max_length: int, stride: int | None = None):
         super().__init__(tokenizer, max_length)
@@ -135,40 +118,6 @@ class CausalLanguageModel(PretrainingTask):
             | (size._asdict() if size else {}),
             unit=f"{passage}-token passage",
         )
-
-
-@dataclass(frozen=True)
-class _Prompt:
-    ids: np.ndarray
-    number: int
-    cache_size: int
-
-    def __len__(self) -> int:
-        return self.cache_size
-
-
-class Completion(Predictor):
-    def __init__(self, tokenizer: Tokenizer, max_length: int, sampling: Sampling, seed: int):
-        super().__init__(tokenizer, max_length)
-        self.sampling = sampling
-        self.seed = seed
-
-    def _read(self, network: Network, prompts: list[_Prompt]) -> list[np.ndarray]:
-        # A generator for each prompt: what it gets does not depend on its batch.
-        randoms = [seeded(self.seed, prompt.number) for prompt in prompts]
-        ids = [prompt.ids for prompt in prompts]
-        return generate(network, ids, randoms, self.sampling, self.max_length, self.tokenizer.special.eos)
-
-    def _prompt(self, number: int, ids: Sequence[int]) -> _Prompt:
-        self.counts["cut"] += len(ids) > self.room()
-        kept = with_start(self.tokenizer, ids[-self.room() :] or [self.tokenizer.separator_id])
-        return _Prompt(kept, number, min(self.max_length, len(kept) + self.sampling.max_new_tokens))
-
-    def predict(self, records: Sequence[Record], run: BatchRunner) -> list[Prediction | None]:
-        numbered = enumerate(self.ends_of(texts_of(records), self.overlong), self.answered_before + 1)
-        prompts = list(starmap(self._prompt, numbered))
-        completions = zip(prompts, run(self._read, prompts), strict=True)
-        return [{"completion": text_after(self.tokenizer, prompt.ids, new.tolist())} for prompt, new in completions]
 
 
 TASK = CausalLanguageModel
