@@ -68,11 +68,13 @@ class Quantised(NamedTuple):
     @classmethod
     def of(cls, weight: Tensor, bias: Tensor | None, sample: Tensor, limit: int) -> Self:
         """`sample` [tokens, inputs] shows how the inputs usually lie."""
-        centre = sample.median(dim=0).values
+        # A ReLU's many zeros are exact while they are the lowest value. Otherwise they would all err the same way.
+        centre = sample.median(dim=0).values * (sample.min() < 0)
         centred = sample - centre
         # Against each token's own range, which is what sets its step.
         spread = (centred / centred.abs().amax(dim=1, keepdim=True).clamp(min=1e-12)).square().mean(dim=0).sqrt()
-        spread = spread.clamp(min=max(1e-6, float(spread.median())))
+        # After a ReLU most channels may be silent in the sample, though not in use.
+        spread = spread.clamp(min=max(1e-6, float(spread[spread > 0].median().nan_to_num())))
         size = weight.square().mean(dim=0).sqrt()
         size = size.clamp(min=max(1e-12, float(size.median()) / 16))
         wild = (spread * size).topk(min(_WILD_CHANNELS, len(size))).indices

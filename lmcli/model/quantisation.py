@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from lmcli import __version__, events
 from lmcli.data.packing import TokenSequence, pack
@@ -16,6 +16,7 @@ from lmcli.errors import LmcliError
 from lmcli.kernels.int8 import Int8Linear, Quantised, largest_weight
 from lmcli.model.files.stored import StoredModel
 from lmcli.model.layers import Linear
+from lmcli.model.network import Network
 from lmcli.store.atomic import writing
 from lmcli.store.workspace import user_cache
 
@@ -29,11 +30,16 @@ _OUTPUT = "int8_output"
 _CACHED_MODELS = 4
 
 
+def _projections(network: Network) -> dict[nn.Module, str]:
+    modules = network.transformer.named_modules(prefix="transformer")
+    return {module: name for name, module in modules if isinstance(module, Linear) and ".blocks." in name}
+
+
 @torch.inference_mode()
 def _quantised(model: StoredModel, limit: int) -> dict[str, Quantised]:
+    """Where there are two stacks, the encoder reads the sample and the decoder writes it out again."""
     network, tokenizer, found = model.network, model.tokenizer, {}
-    blocks = network.transformer.blocks.named_modules(prefix="transformer.blocks")
-    names = {module: name for name, module in blocks if isinstance(module, Linear)}
+    names = _projections(network)
 
     def quantise(module: Linear, inputs: tuple[Tensor, ...]) -> None:
         found[names[module]] = Quantised.of(module.weight, module.bias, inputs[0], limit)
@@ -51,7 +57,8 @@ def _quantised(model: StoredModel, limit: int) -> dict[str, Quantised]:
 
 def _cache_file(model: StoredModel, limit: int) -> Path:
     files = sorted(path.resolve() for pattern in ("*.safetensors", "*.json") for path in model.folder.glob(pattern))
-    key = __version__, limit, [(path, path.stat().st_size, path.stat().st_ctime_ns) for path in files]
+    stamps = [(path, path.stat().st_size, path.stat().st_ctime_ns) for path in files]
+    key = __version__, limit, stamps, list(_projections(model.network).values())
     return user_cache() / f"int8-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.safetensors"
 
 

@@ -5,16 +5,22 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 
 import lmcli
+from lmcli.data.packing import TokenSequence, pack
+from lmcli.data.tokenizer import Tokenizer
 from lmcli.kernels import int8
 from lmcli.kernels.int8 import Int8Linear, Quantised, largest_weight
 from lmcli.model import quantisation
+from lmcli.model.files.stored import StoredModel
 from lmcli.model.layers import Linear, gelu_tanh
-from tests.export.test_onnx import FAMILIES, tiny_model
+from tests.export.test_onnx import FAMILIES, STORED, tiny_model
+from tests.model import oracle
 
 pytestmark = pytest.mark.skipif(largest_weight() is None, reason="int8 needs an x86-64 processor")
 TEXTS = ["So ba ko ze", "So ni mi fo ra ze ze", "So ko", "So tu ra ra fo"]
@@ -38,6 +44,14 @@ def relative_error():
 
 def test_the_product_is_close_despite_outliers():
     assert 0 < relative_error() < 0.02
+
+
+def test_channels_that_are_silent_in_the_sample_do_not_drown_the_others():
+    x, weight, _ = operands()
+    x = (torch.randn_like(x) - 2.5).relu()  # as sparse as T5's
+    x[:, :20] = 3 * torch.rand(len(x), 20)
+    found, wanted = Int8Linear(Quantised.of(weight, None, x[:60], largest_weight()))(x[60:]), x[60:] @ weight.T
+    assert (found - wanted).norm() / wanted.norm() < 0.02
 
 
 @pytest.mark.parametrize("isa", ["AVX2", "SSE41"])
@@ -94,12 +108,38 @@ def test_every_family_gives_about_the_vectors_of_fp32(tmp_path, monkeypatch, fam
     assert 0 < (quick - exact).norm() / exact.norm() < 0.03
 
 
+@pytest.mark.parametrize("family", oracle.ENCODER_DECODERS)
+def test_both_stacks_and_the_attention_between_them_are_quantised(tmp_path, family):
+    tokenizer = Tokenizer.load(STORED / "tokenizer")
+    oracle.their_model(family, "lm", vocab_size=tokenizer.vocab_size).save_pretrained(tmp_path / "model")
+    tokenizer.save(tmp_path / "model")
+    model, texts = StoredModel.open(tmp_path / "model"), list(map(np.array, tokenizer.encode_ids(TEXTS)))
+    network = model.network.for_inference()
+    packed = pack([TokenSequence(ids, np.arange(len(ids)), source=source) for source, ids in pairwise(texts)])
+    exact = network.lm_logits(network(packed))
+    quantisation.quantise(model)
+    assert not any(isinstance(module, Linear) for module in network.transformer.modules())
+    assert 0 < (network.lm_logits(network(packed)) - exact).norm() / exact.norm() < 0.05
+
+
 @pytest.mark.hub
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "FacebookAI/roberta-base", "answerdotai/ModernBERT-base"])
 def test_published_models_with_outliers_keep_their_loss(tmp_path, name):
     (path := tmp_path / "text.txt").write_text(inspect.getdoc(textwrap.TextWrapper) + inspect.getdoc(difflib.Differ))
     exact, quick = (lmcli.evaluate(path, model=name, precision=own)["metrics"]["loss"] for own in ("fp32", "int8"))
     assert quick != exact and quick == pytest.approx(exact, rel=0.03)
+
+
+@pytest.mark.hub
+def test_t5_keeps_its_logits_though_its_relu_is_mostly_zero():
+    model = StoredModel.open("google-t5/t5-small")
+    texts = ["translate English to German: A man sleeps on a green sofa.", "Ein Mann schläft auf einem grünen Sofa."]
+    source, target = (model.tokenizer.wrap(ids)[0] for ids in model.tokenizer.encode_ids(texts))
+    network = model.network.for_inference()
+    packed = pack([TokenSequence(np.append(0, target[:-1]), np.arange(len(target)), source=source)])
+    exact = network.lm_logits(network(packed)).softmax(1)
+    quantisation.quantise(model)
+    assert 0 < (network.lm_logits(network(packed)).softmax(1) - exact).abs().max() < 0.05
 
 
 def test_the_cache_spares_the_work_and_follows_the_models_files(toy, tmp_path, monkeypatch):
