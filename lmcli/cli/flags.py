@@ -11,7 +11,8 @@ from lmcli.options.fields import Flag, Option, Options, flag_name
 from lmcli.tasks.registry import task_modules
 
 _GROUPS = (
-    "Places Task Corpus Prompt Tokenizer Scaling Length Step Shape Trials Checkpoints Server Hardware Input Output"
+    "Places Task Corpus Prompt Generation Tokenizer Scaling Length Step Shape Trials Checkpoints Server Hardware "
+    "Input Output"
 )
 
 
