@@ -138,7 +138,7 @@ class FinetuneOptions(TrainingOptions, shared.HeadOptions):
     """Teach a pretrained model a task from labelled data.
 
     classify gives a text or a pair one label, several, or a number; ner finds entities; tag labels each word;
-    qa finds a question's answer in a text; choice picks one of several options.
+    qa finds a question's answer in a text; choice picks one of several options; seq2seq writes a text for another.
     """
 
     examples_of_use = (
@@ -154,6 +154,9 @@ class FinetuneOptions(TrainingOptions, shared.HeadOptions):
     class_weights: Annotated[bool, task_flag(None, "classify, tag: weigh each class by its rarity.")] = False
     extremes: shared.Extremes = None
     symmetric: Annotated[bool, task_flag(None, "classify: read a pair in both orders, and pool the two.")] = False
+    prompt: Annotated[
+        str | None, task_flag("TEMPLATE", "seq2seq: the model's input, such as 'summarize: {text}'. It is stored.")
+    ] = None
     from_scratch: Annotated[
         bool, step(None, "Keep the model's shape and tokenizer but not its weights, as a baseline.")
     ] = False

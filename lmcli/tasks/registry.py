@@ -53,7 +53,7 @@ def task_of_model(asked: str | None, model: "StoredModel", command: str) -> "typ
         names = ", ".join(other.name for other in possible)
         way_out = f"It can do: {names}." + " Or run `lmcli finetune` first." * task.is_finetuned
         raise InputError(f"cannot do {task.name}: the model {task.lack(config)}. {way_out}", model.name)
-    return possible[0]
+    return min(possible, key=lambda other: other.is_finetuned)  # a decoder can do seq2seq, but only if asked to
 
 
 def check_flags(kinds: "Sequence[type[Task]]", options: "Options", command: str) -> None:

@@ -34,6 +34,20 @@ class Adaptation:
     plain: bool = False  # no extract token and no language-model loss, as in the runs that store no task settings
     may_fit_head: bool = False
 
+    def __post_init__(self) -> None:
+        base, options, lack = self.source.config, self.options, None
+        if self.task_head == "lm":
+            if options.freeze or options.head != "linear" or options.lm_weight is not None:
+                raise InputError("--freeze, --head and --lm-weight are for a classifier, and seq2seq has none.")
+            if base.kind == "encoder":
+                lack = "is an encoder, which cannot write. Name a decoder or an encoder-decoder with --model"
+            elif self._lm_head_has_weights and "lm" not in base.heads and not options.from_scratch:
+                lack = "has no language-model head. Start from the model that it was fine-tuned from"
+        elif self.task_head == "token" and base.kind == "encoder-decoder":
+            lack = "is an encoder-decoder, which has no head that labels words. Name an encoder with --model"
+        if lack:
+            raise InputError(f"cannot be trained for {options.task}: the model {lack}.", self.source.name)
+
     @cached_property
     def _classifier_config(self) -> ModelConfig:
         base = self.source.config
@@ -52,7 +66,7 @@ class Adaptation:
         jobs = {
             (config.classifier, config.bilstm_width, config.problem, config.scores_options) for config in (old, new)
         }
-        if self.options.from_scratch or len(jobs) > 1 or len(old.labels) != len(new.labels):
+        if self.options.from_scratch or len(jobs) > 1 or len(old.labels) != len(new.labels) or not new.classifier:
             return None
         if not new.labels or new.problem == "regression":
             return list(range(len(self.source.network.classifier.weight)))
@@ -75,11 +89,11 @@ class Adaptation:
     @cached_property
     def _tokens(self) -> tuple[Tokenizer, dict[int, int]]:
         own = self.source.tokenizer
-        if not self.source.config.causal:
+        if self.source.config.kind != "decoder":
             return own, {}
         # A kept head goes on reading the token that it knows, and a frozen model could not learn new ones.
         may_add = self._kept_outputs is None and not self.options.freeze
-        if self.task_head != "token" and not self.plain and (may_add or is_delimited(own)):
+        if self.task_head not in ("token", "lm") and not self.plain and (may_add or is_delimited(own)):
             return delimited_tokenizer(self.source.folder, own) if may_add else (own, {})
         # A published decoder's template has nothing between the texts of a pair, and often no pad token.
         return own.with_template("decoder"), {}
@@ -97,8 +111,8 @@ class Adaptation:
     def lm_weight(self) -> float:
         options, base = self.options, self.source.config
         lack = None
-        if not base.causal:
-            lack = "the model is an encoder"
+        if base.kind != "decoder":
+            lack = f"the model is an {base.kind}"
         elif options.freeze:
             lack = "--freeze leaves nothing for it to train"
         elif self._lm_head_has_weights and "lm" not in base.heads and not options.from_scratch:
@@ -176,7 +190,7 @@ class Adaptation:
         elif shared := self._shared_outputs:
             self.keep_shared_rows(network)
             events.note(f"The model's head keeps what it knows of {listed(config.labels[at] for at in shared)}.")
-        elif base.classifier and not options.from_scratch:
+        elif base.classifier and config.classifier and not options.from_scratch:
             other = (
                 f"is for other labels ({listed(base.labels)})" if base.labels != config.labels and base.labels else ""
             )

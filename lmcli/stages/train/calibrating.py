@@ -4,8 +4,10 @@ import io
 import math
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any, TypedDict
 
 import numpy as np
@@ -33,28 +35,37 @@ class HeldOutAnswers:
         self._task, self._records = task, list[Record]()
         # Outputs grow with records times labels, so many go to disk.
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115 (open as long as this lives)
-        self._layouts: list[tuple[tuple[int, ...], np.dtype]] = []
+        # For each of a scorer's calls of its runner: the place, shape and type of every output.
+        self._layouts: dict[int, list[tuple[int, tuple[int, ...], np.dtype]]] = defaultdict(list)
         weakref.finalize(self, self._file.close)
 
     def add(self, records: Sequence[Record], run: BatchRunner) -> None:
+        calls = count()
+
         def recording(read: Any, sequences: Iterable[Any]) -> Iterator[np.ndarray]:
+            layouts = self._layouts[next(calls)]
             self._file.seek(0, io.SEEK_END)
             for output in run(read, sequences):
-                self._layouts.append((output.shape, output.dtype))
+                layouts.append((self._file.tell(), output.shape, output.dtype))
                 self._file.write(output.tobytes())
                 yield output
 
         self._task.scorer(records, "the training data's")(recording)
         self._records += records
 
-    def _recorded(self) -> Iterator[np.ndarray]:
-        self._file.seek(0)
-        for shape, dtype in self._layouts:
+    def _recorded(self, call: int) -> Iterator[np.ndarray]:
+        for place, shape, dtype in self._layouts[call]:
+            self._file.seek(place)
             yield np.frombuffer(self._file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
 
     def _report(self, score: Callable[[BatchRunner], Report], factor: float) -> Report:
-        outputs = (own if factor == 1 else self._task.scaled_output(own, factor) for own in self._recorded())
-        return score(lambda read, sequences: (next(outputs) for _ in sequences))
+        calls = count()
+
+        def replaying(read: Any, sequences: Iterable[Any]) -> Iterator[np.ndarray]:
+            for _, output in zip(sequences, self._recorded(next(calls)), strict=True):
+                yield output if factor == 1 else self._task.scaled_output(output, factor)
+
+        return score(replaying)
 
     def graded(self, calibrates: bool) -> tuple[Calibration, Report]:
         """The report is of the outputs as the calibration leaves them."""
@@ -72,5 +83,5 @@ class HeldOutAnswers:
 
 @torch.no_grad()
 def fold_into_head(network: Network, calibration: Calibration) -> None:
-    for weight in network.classifier.parameters():
+    for weight in network.classifier.parameters() if network.config.classifier else ():
         weight.mul_(calibration["factor"])

@@ -154,7 +154,9 @@ class Finetuning(TrainingRun):
 
         settings = replace(settings, lm_weight=self.adaptation.lm_weight)
         self.supervised = kind(self.tokenizer, self.max_length, self._config, settings)
-        self.score_dev = self.supervised.scorer(self.dev.records, "the training data's") if self.dev.records else None
+        self.supervised.adapt_to(train)
+        self._config = self.supervised.config
+        self.score_dev = self.supervised.checkpoint_scorer(self.dev.records) if self.dev.records else None
         self.examples = self._examples_of_data = self.supervised.training_examples(train)
         if self._is_few_shot:
             self.examples = [*self.examples, *self.supervised.adapt_to_few_examples()]
@@ -173,7 +175,7 @@ class Finetuning(TrainingRun):
     def _estimated_seconds(self, steps: int, per_epoch: int, tokens: int) -> float:
         config, hardware = self._config, self.placement.hardware
         device, length = hardware.device.type, self._usual_length
-        lm_share = float(self.adaptation.lm_weight > 0)
+        lm_share = 0.5 if self.spec.head == "lm" else float(self.adaptation.lm_weight > 0)
         rate = sizing.token_rate(config, length, lm_share, measure_flops(hardware), device)
         if not self.options.freeze:
             return sizing.estimated_seconds(config, steps, tokens // per_epoch, rate, device)
@@ -322,6 +324,10 @@ class Finetuning(TrainingRun):
             fold_into_head(loop.network, found["calibration"])
             loop.state.kept_metrics = found["metrics"]
             return found["calibration"]
+        if self.supervised.is_slow_to_score:
+            with events.only_progress():  # its cuts have been reported
+                score = self.supervised.scorer(self.dev.records, "the training data's")
+            loop.state.kept_metrics = score(Runner(loop.network, self.placement.ranks, "Scoring")).metrics
         if not (settings.get("calibrates") and self.supervised.is_calibrated):
             return None
         with events.only_progress():

@@ -43,6 +43,9 @@ class TaskSettings:
     window_words: int | None = None  # about the most in a text that a tagger was trained on
     class_weights: bool = False
     lm_weight: float = 0.0
+    prompt: str | None = None  # the template of a text that is answered with another
+    answer_separator: str | None = None  # between the two, for a decoder with no chat template
+    longest_answer: int | None = None  # in tokens, among the training data
     # These belong to one eval or predict.
     top: int | None = None
     min_score: float | None = None
@@ -102,6 +105,7 @@ class SupervisedTask(Predictor):
     usual_length: ClassVar[int | None] = None
     reads_two_texts = False  # whatever the data is
     is_calibrated = True  # which needs a report with `outputs`
+    is_slow_to_score = False  # so that only the kept weights get more than `checkpoint_scorer`
     after_fit: ClassVar[AfterFit | None] = None  # of a task that has `fit_head`
     can_teach = False  # in `distill`, through `taught` and `logits_of`
     most_copies = 0  # altered ones of each text, for a student; they did not help a classifier of whole texts
@@ -167,6 +171,13 @@ class SupervisedTask(Predictor):
     @abstractmethod
     def scorer(self, records: Sequence[Record], known_to: str) -> Callable[[BatchRunner], Report]:
         """Check and encode labelled records now, to score them later. `known_to` names whose labels count."""
+
+    def checkpoint_scorer(self, records: Sequence[Record]) -> Callable[[BatchRunner], Report]:
+        """For dev data during training. It must give `main_metric` and the loss."""
+        return self.scorer(records, "the training data's")
+
+    def adapt_to(self, train: Sequence[Record]) -> None:
+        """Settle the settings and config that depend on the training data's tokens, before any example is made."""
 
     @abstractmethod
     def shown_targets(self, example: Example) -> dict[str, Any]: ...
