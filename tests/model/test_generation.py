@@ -30,7 +30,8 @@ def written(network, prompts, decoding):
 @pytest.fixture(scope="module", params=["t5", "bart", "llama"])
 def both(request, tmp_path_factory):
     """With end tokens that come often, so that texts end at many lengths."""
-    model, folder = their_model(request.param, "lm"), tmp_path_factory.mktemp("model")
+    even = {"num_layers": 3} if request.param == "t5" else {}  # transformers' cache fails on a deeper decoder
+    model, folder = their_model(request.param, "lm", **even), tmp_path_factory.mktemp("model")
     model.save_pretrained(folder)
     network = load_network(folder)
     seen = np.concatenate(written(network, PROMPTS, Decoding(12, no_repeat_ngram=1)))

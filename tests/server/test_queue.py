@@ -7,7 +7,9 @@ import openai
 import pytest
 
 import lmcli
-from lmcli.server import completing, endpoint
+from lmcli.server import endpoint
+from lmcli.server.routes import openai as routes
+from lmcli.tasks.generating.draft import Draft
 from tests.server.conftest import PATIENCE, TEXTS, close_to, until
 
 
@@ -83,14 +85,14 @@ def test_an_abandoned_request_leaves_the_queue_and_never_runs(toy, serving):
 
 def test_an_abandoned_stream_stops_and_its_batch_goes_on(toy, serving, monkeypatch):
     server, body = serving(toy["clm"]), {"prompt": "So ba", "temperature": 0, "max_tokens": 5}
-    wanted, add, drafts, has_left = server.ok("/v1/completions", body), completing.Draft.add, {}, threading.Event()
+    wanted, update, drafts, has_left = server.ok("/v1/completions", body), Draft.update, {}, threading.Event()
 
-    def add_when_left(draft, token):
-        drafts[draft.max_tokens] = draft
+    def update_when_left(draft, *step):
+        drafts[draft.limit] = draft
         assert not draft.tokens or has_left.wait(PATIENCE)
-        return add(draft, token)
+        return update(draft, *step)
 
-    monkeypatch.setattr(completing.Draft, "add", add_when_left)
+    monkeypatch.setattr(Draft, "update", update_when_left)
     with server.busy():
         leaving = server.send("/v1/completions", body | {"stream": True, "max_tokens": 20})
         staying = server.send("/v1/completions", body)
@@ -104,8 +106,28 @@ def test_an_abandoned_stream_stops_and_its_batch_goes_on(toy, serving, monkeypat
     assert len(drafts[20].tokens) == 1
 
 
+def test_a_request_joins_a_running_completion_and_ends_before_it(toy, serving):
+    server, body = serving(toy["clm"], min_new_tokens=20), {"prompt": "So ba", "temperature": 0, "max_tokens": 3}
+    wanted, sizes, may_go_on = server.ok("/v1/completions", body), [], threading.Event()
+
+    def hold_the_second_pass(_, given):
+        sizes.append(len(given[0].rows))
+        assert len(sizes) < 2 or may_go_on.wait(PATIENCE)
+
+    server.service.model.stored.network.register_forward_pre_hook(hold_the_second_pass)
+    long = server.send("/v1/completions", body | {"max_tokens": 8})
+    until(lambda: len(sizes) == 2)
+    short = server.send("/v1/completions", body)
+    server.until_waiting(1)
+    may_go_on.set()
+    assert server.answer(short)[1]["choices"] == wanted["choices"]
+    assert server.answer(long)[1]["usage"]["completion_tokens"] == 8
+    assert sizes == [1, 1, 2, 2, 2, 1, 1, 1]
+    server.until_queued(0)
+
+
 def test_a_failure_within_a_stream_reaches_the_client(toy, serving, monkeypatch):
-    monkeypatch.setattr(completing, "generate", lambda *_: 1 / 0)
+    monkeypatch.setattr(routes, "generate", lambda *_: 1 / 0)
     api = openai.OpenAI(base_url=serving(toy["clm"]).url + "/v1", api_key="unused")
     with pytest.raises(openai.APIError, match="the server failed"):
         list(api.completions.create(model="any", prompt="So", stream=True))

@@ -44,7 +44,9 @@ class Request:
         return False
 
     def update(self, tokens: list[int], ending: Ending | None) -> None:
-        self.tokens, self.ending = tokens, ending or self.ending  # another thread may have called it off
+        if self.ending is None:  # another thread may have called it off
+            self.tokens = tokens
+            self.ending = ending or self.ending
 
 
 @dataclass(eq=False)
