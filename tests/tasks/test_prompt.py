@@ -7,8 +7,7 @@ from lmcli.data.records import Record
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.tasks.prompting.blanks import Blank
-from lmcli.tasks.prompting.prompt import Prompt, label_words
-from lmcli.tasks.prompting.prompted import Questions
+from lmcli.tasks.prompting.prompt import Prompt, check_words, label_words
 from lmcli.tasks.prompting.shots import Shot, balanced_order, parse_shots, shots_for
 
 
@@ -140,9 +139,8 @@ def test_a_cut_keeps_the_end_of_the_context_and_the_options(context, room):
 
 
 def test_label_words_that_the_model_cannot_tell_apart_are_refused(tokenizer):
-    prompt = Prompt("{text} {label}", for_choices=False)
     with pytest.raises(InputError, match="reads 'great' and 'great' alike"):
-        Questions(prompt, {"a": "great", "b": "great"}).check_words(tokenizer)
+        check_words(tokenizer, ["great", "great"])
     if tokenizer.special.unk in tokenizer.encode_ids(["漢"])[0]:
         with pytest.raises(InputError, match="cannot spell '漢'"):
-            Questions(prompt, {"a": "great", "b": "漢"}).check_words(tokenizer)
+            check_words(tokenizer, ["great", "漢"])

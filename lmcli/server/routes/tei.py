@@ -88,7 +88,7 @@ async def _scores(call: Call, inputs: list[list[str]], body: PredictBody | Reran
     logits = np.stack(await call.submit("logits", read_logits, records))
     if body.raw_scores:
         return logits
-    is_one_of_many = len(model.labels) > 1 and task.config.problem != "multi_label_classification"
+    is_one_of_many = len(task.labels) > 1 and task.config.problem != "multi_label_classification"
     return np.exp(log_softmax(logits) if is_one_of_many else -np.logaddexp(0, -logits))
 
 
@@ -108,8 +108,9 @@ async def predict(call: Call, body: PredictBody) -> list[Any]:
         entities = await _entities(call, inputs)
         return entities if is_batch else entities[0]
     top = body.parameters.top_k if body.parameters else None
+    labels = getattr(model.predictor, "labels", ())  # those of --label-words, where an entailment model has them
     ranked = [
-        [{"label": model.labels[at], "score": rounded(row[at])} for at in np.argsort(-row, kind="stable")[:top]]
+        [{"label": labels[at], "score": rounded(row[at])} for at in np.argsort(-row, kind="stable")[:top]]
         for row in await _scores(call, inputs, body)
     ]
     # huggingface_hub expects a batch of one, and would keep only the best label of a flat list.

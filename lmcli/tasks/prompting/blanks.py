@@ -1,5 +1,6 @@
 """How likely each option is in the blank of a text: under a decoder, and under a masked language model."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -21,7 +22,7 @@ _LOGIT_ROWS = 256
 _MASKED_COPY_TOKENS = 4096
 
 
-def _shared_length(first: Sequence[int] | np.ndarray, second: Sequence[int]) -> int:
+def shared_length(first: Sequence[int] | np.ndarray, second: Sequence[int]) -> int:
     count = min(len(first), len(second))
     return int(np.argmax(np.append(np.not_equal(first[:count], second[:count]), True)))
 
@@ -42,7 +43,7 @@ class Blank:
         for start in (max(0, len(bare) - _TAIL_CHARACTERS), 0):
             lead = before[start:]
             (tail, _), *filled = tokenizer.encode([bare[start:], *(lead + option + after for option in options)])
-            shared = min(_shared_length(tail, ids) for ids, _ in filled)
+            shared = min(shared_length(tail, ids) for ids, _ in filled)
             kept = len(context) - len(tail) + shared
             if context[kept:] == tail[shared:] and (shared or not start):
                 break
@@ -69,6 +70,24 @@ class Blank:
         return type(self)(self.context[-kept:], endings, [min(width, room - kept) for width in self.widths])
 
 
+class Blanks(ABC):
+    """How one kind of model is asked."""
+
+    def __init__(self, tokenizer: Tokenizer):
+        self._tokenizer = tokenizer
+
+    def problem(self, after: str) -> str | None:
+        """Why it cannot fill a blank that this text follows, if it cannot."""
+        return None
+
+    def blank(self, before: str, options: Sequence[str], after: str) -> Blank:
+        return Blank.of(self._tokenizer, before, options, after)
+
+    @abstractmethod
+    def __call__(self, blanks: Iterable[Blank], run: BatchRunner) -> Iterator[np.ndarray]:
+        """For each blank, its options' log-likelihoods."""
+
+
 def _log_probs(network: Network, hidden: Tensor, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Of each target at its row. Many may share a row, whose logits are computed once."""
     found = np.empty(len(targets))
@@ -91,17 +110,17 @@ class _Question(Tree):
     endings: list[list[int]]
 
 
-class DecoderBlanks:
+class DecoderBlanks(Blanks):
     """The log-probability of an option and all that follows it. `opening` is text that most contexts begin with."""
 
     def __init__(self, tokenizer: Tokenizer, max_length: int, opening: str):
-        self._tokenizer = tokenizer
+        super().__init__(tokenizer)
         self._opening = with_start(tokenizer, tokenizer.encode_ids([opening])[0])[:max_length]
         self._prefix: PrefixCache | None = None
 
     def _question(self, blank: Blank) -> _Question:
         context = with_start(self._tokenizer, blank.context).tolist() or [self._tokenizer.separator_id]
-        shared = _shared_length(self._opening, context[:-1])
+        shared = shared_length(self._opening, context[:-1])
         branches = [np.array(ending[:-1], np.int64) for ending in blank.endings]
         return _Question(shared, np.array(context[shared:]), branches, blank.endings)
 
@@ -120,11 +139,11 @@ class DecoderBlanks:
         return run(self._read, [self._question(blank) for blank in blanks])
 
 
-class EncoderBlanks:
+class EncoderBlanks(Blanks):
     """The log-probability of an option's tokens, which are all masked and then filled in from the left."""
 
     def __init__(self, tokenizer: Tokenizer):
-        self._tokenizer = tokenizer
+        super().__init__(tokenizer)
         self._mask = mask_id(tokenizer)
 
     def _read(self, network: Network, blanks: list[Blank]) -> list[np.ndarray]:

@@ -15,9 +15,11 @@ from lmcli.options.inference import AnswerOptions, EvalOptions, InferenceOptions
 from lmcli.tasks.base import EvalRunner, Predictor, Task
 from lmcli.tasks.metrics.report import Report
 from lmcli.tasks.own_data import NAME_DATA
-from lmcli.tasks.prompting.prompt import Prompt, Template, label_words
+from lmcli.tasks.prompting.entailment import EntailedLabel, EntailedLabels, EntailmentOrNames, judges_entailment
+from lmcli.tasks.prompting.prompt import Prompt, Template, check_words, label_words
 from lmcli.tasks.prompting.prompted import Prompted, Questions
 from lmcli.tasks.prompting.shots import parse_shots
+from lmcli.tasks.scoring.score import PairLikelihood, TargetLikelihood
 from lmcli.tasks.supervised.common.extremes import Extremes
 
 _FLAGS = ("prompt", "shots", "examples", "top", "min_score", "errors", "split")
@@ -34,7 +36,9 @@ class _PromptPlan:
 
     def __init__(self, shape: Shape, model: StoredModel, options: InferenceOptions):
         self._shape, self._model, self._options = shape, model, options
-        self._prompt = Prompt(options.prompt, for_choices=shape == "choice")
+        self._prompt = Prompt(
+            options.prompt, for_choices=shape == "choice", is_answered=model.config.kind == "encoder-decoder"
+        )
         self.counts = None if options.shots is None else parse_shots(options.shots)
         self.wants_shots = options.examples is not None if self.counts is None else any(self.counts)
 
@@ -50,7 +54,7 @@ class _PromptPlan:
         options, tokenizer = self._options, self._model.tokenizer
         words = None if self._shape == "choice" else label_words(options.label_words, [*examples, *scored])
         questions = Questions(self._prompt, words)
-        questions.check_words(tokenizer)
+        check_words(tokenizer, list((words or {}).values()))
         shots = questions.shots(examples, options.seed) if self.wants_shots else []
         counts = self.counts or [len(shots)]
         if max(counts) > len(shots):
@@ -58,10 +62,10 @@ class _PromptPlan:
             raise InputError(cause, examples[0].source)
         if shots:
             events.note(f"Shots: drawn from the {len(shots):,} of {examples[0].source}, with seed {options.seed}.")
-        length, causal = self._model.sequence_length(options.max_length), self._model.config.causal
+        length, config = self._model.sequence_length(options.max_length), self._model.config
         answering = options.changed_among("calibrate", "top", "min_score")
         for count in counts:
-            yield count, Prompted(tokenizer, length, causal, questions, shots, count, **answering)
+            yield count, Prompted(tokenizer, length, config, questions, shots, count, **answering)
 
     def default_examples(self, data: str, scored: Split) -> list[Record]:
         if not has_splits(data) or scored.name == "train":
@@ -129,12 +133,29 @@ def _wants_text(model: StoredModel, options: InferenceOptions) -> bool:
     return model.config.kind == "encoder-decoder" and not picks
 
 
+def _entailment_task(options: InferenceOptions) -> type[Task] | None:
+    if options.multi_label is not None:
+        return EntailedLabels
+    if options.changed_among("prompt", "label_words"):
+        return EntailedLabel
+    return EntailmentOrNames if isinstance(options, EvalOptions) else None
+
+
 def prompted_task(model: StoredModel, options: InferenceOptions) -> type[Task] | None:
-    """The task, if a language model is to fill a blank."""
-    if _wants_text(model, options):
-        return None
+    """The task, if a model is to answer in a way that it was not trained for: mostly, by filling a blank."""
     name = options.task or ("choice" if options.changed_among("choice", "choice_column") else "classify")
     has_lm = "lm" in model.config.heads
+    writes_answers = has_lm and model.config.kind == "encoder-decoder"
+    if name == "score" and writes_answers and isinstance(options, AnswerOptions):
+        return PairLikelihood if options.pair_column else TargetLikelihood
+    # A model with both heads fills the blank of a prompt that holds the text.
+    is_cloze = has_lm and {*Template(options.prompt).fields} - {"label"}
+    if name == "classify" and judges_entailment(model) and not is_cloze:
+        return _entailment_task(options)
+    if _wants_text(model, options):
+        return None
+    if options.prompt is None and options.label_words and name == "classify" and writes_answers:
+        raise InputError("--label-words needs a question to answer, such as --prompt '{text} Is this good or bad?'.")
     if options.prompt is None:
         return PromptedChoice if name == "choice" and has_lm and model.config.classifier is None else None
     if name not in ("classify", "choice"):

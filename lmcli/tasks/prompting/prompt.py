@@ -8,7 +8,7 @@ from lmcli import events
 from lmcli.data.readers.columns import listed
 from lmcli.data.readers.examples.labels import label_key
 from lmcli.data.records import BLANK, Record
-from lmcli.data.tokenizer import TYPED_MASK
+from lmcli.data.tokenizer import TYPED_MASK, Tokenizer
 from lmcli.errors import InputError
 from lmcli.tasks.supervised.common.labels import class_labels
 
@@ -54,15 +54,27 @@ class Template:
             return "has two texts, and --prompt uses one. Add {text_pair}, or name the one with --text-column."
         return None
 
-    def _filled(self, record: Record, start: int, end: int) -> str:
+    @property
+    def closing(self) -> str:
+        """What every filled prompt ends with."""
+        return self._literals[-1]
+
+    def values(self, record: Record) -> list[str]:
+        return [_value(record, name) or "" for name in self.fields]
+
+    def joined(self, values: Sequence[str]) -> str:
+        """Filled with `values`, which may have been shortened."""
+        return "".join(text + value for text, value in zip(self._literals, [*values, ""], strict=True))
+
+    def _filled(self, record: Record, start: int, end: int, label: str = "") -> str:
         """The literals from `start` to `end`, both included, with the fields between them."""
-        values = [_value(record, name) or "" for name in self.fields[start:end]] + [""]
+        values = [label if name == "label" else _value(record, name) or "" for name in self.fields[start:end]] + [""]
         return "".join(text + value for text, value in zip(self._literals[start : end + 1], values, strict=True))
 
-    def filled(self, record: Record) -> str:
+    def filled(self, record: Record, label: str = "") -> str:
         """With no template, the record's own texts."""
         if self.template is not None:
-            return self._filled(record, 0, len(self.fields))
+            return self._filled(record, 0, len(self.fields), label)
         parts = (record.whole_text, record.text_pair, record.question)
         return " ".join(part.strip() for part in parts if part and part.strip())
 
@@ -70,8 +82,14 @@ class Template:
 class Prompt(Template):
     """With no template, an option goes into the blank of its record's text, or else after that text."""
 
-    def __init__(self, template: str | None, *, for_choices: bool):
+    def __init__(self, template: str | None, *, for_choices: bool, is_answered: bool = False):
+        """A prompt that `is_answered`, as by an encoder-decoder, needs no blank: the option follows it."""
         super().__init__(template)
+        self._needs_blank = template is not None and not is_answered
+        if is_answered and not for_choices and "label" not in self.fields:
+            self._literals[-1] += "" if self._literals[-1][-1:].isspace() else " "
+            self._literals.append("")
+            self.fields.append("label")
         blanks = self.fields.count("label")
         if blanks > 1 or not (blanks or for_choices):
             raise InputError(f"--prompt needs {{label}} once, where the answer goes, as in {_EXAMPLE}.")
@@ -99,7 +117,7 @@ class Prompt(Template):
         blanks = 1 if "label" in self.fields else len(_BLANK.findall(self.filled(record)))
         if blanks > 1:
             return f"has {blanks} blanks (XXXXX or [MASK]), and an option fills one."
-        if not blanks and self.template is not None:
+        if not blanks and self._needs_blank:
             return "has no blank (XXXXX or [MASK]) for its options. Put {label} in --prompt, where they go."
         return None
 
@@ -113,11 +131,11 @@ class Prompt(Template):
         return whole and whole + " ", ""
 
 
-def _entries(given: str) -> list[list[str]]:
+def _entries(given: str, fewest: int) -> list[list[str]]:
     r"""[label, word] or [word] for each entry. A word may hold `\,` and `\=`."""
     entries = [re.split(r"(?<!\\)=", entry, maxsplit=1) for entry in re.split(r"(?<!\\),", given)]
     entries = [[re.sub(r"\\([,=])", r"\1", part).strip() for part in entry] for entry in entries]
-    if len(entries) < 2 or len({len(entry) for entry in entries}) > 1 or not all(map(all, entries)):
+    if len(entries) < fewest or len({len(entry) for entry in entries}) > 1 or not all(map(all, entries)):
         raise InputError(f"--label-words takes a word for each label, such as 0=terrible,1=great, not '{given}'.")
     keys = [label_key(entry[0]) for entry in entries]
     if twice := [entry[0] for entry, key in zip(entries, keys, strict=True) if keys.count(key) > 1]:
@@ -125,7 +143,7 @@ def _entries(given: str) -> list[list[str]]:
     return entries
 
 
-def label_words(given: str | None, labelled: Sequence[Record]) -> dict[str, str]:
+def label_words(given: str | None, labelled: Sequence[Record], fewest: int = 2) -> dict[str, str]:
     """The word of each label. Words with no `label=` go to the data's labels in their order, or are the labels."""
     if given is None:
         if not labelled:
@@ -134,7 +152,7 @@ def label_words(given: str | None, labelled: Sequence[Record]) -> dict[str, str]
         if not any(character.isalpha() for label in labels for character in label):
             events.warn(f"The model is asked for {listed(labels)}. Words do better: --label-words 0=bad,1=good.")
         return {label: label for label in labels}
-    entries = _entries(given)
+    entries = _entries(given, fewest)
     words = [entry[-1] for entry in entries]
     found = {label_key(record.label or "") for record in labelled}
     if len(entries[0]) == 2 or found <= set(map(label_key, words)):
@@ -146,3 +164,13 @@ def label_words(given: str | None, labelled: Sequence[Record]) -> dict[str, str]
     paired = dict(zip(class_labels(labelled), words, strict=True))
     events.note("Label words, in order: " + listed([f"{label}={word}" for label, word in paired.items()]) + ".")
     return paired
+
+
+def check_words(tokenizer: Tokenizer, words: list[str]) -> None:
+    encoded, special = tokenizer.encode_ids([f" {word}" for word in words]), tokenizer.special
+    for word, ids in zip(words, encoded, strict=True):
+        if not ids or (special.unk in ids and special.unk != special.eos):
+            raise InputError(f"the model's vocabulary cannot spell '{word}'. Choose another with --label-words.")
+        if encoded.index(ids) != words.index(word) or words.count(word) > 1:
+            twin = words[encoded.index(ids)]
+            raise InputError(f"the model reads '{twin}' and '{word}' alike. Choose others with --label-words.")

@@ -12,11 +12,13 @@ from lmcli import events
 from lmcli.data.records import Record
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
+from lmcli.model.config import ModelConfig
 from lmcli.tasks.base import BatchRunner, Prediction, Predictor, rounded
 from lmcli.tasks.metrics.grading import choice_report, label_report
 from lmcli.tasks.metrics.intervals import means
 from lmcli.tasks.metrics.report import Report
-from lmcli.tasks.prompting.blanks import Blank, DecoderBlanks, EncoderBlanks
+from lmcli.tasks.prompting.answers import EncoderDecoderBlanks
+from lmcli.tasks.prompting.blanks import Blank, Blanks, DecoderBlanks, EncoderBlanks
 from lmcli.tasks.prompting.prompt import Prompt
 from lmcli.tasks.prompting.shots import BETWEEN_SHOTS, Shot, balanced_order, question_key, shots_for
 from lmcli.tasks.supervised.common.base import log_softmax
@@ -56,15 +58,11 @@ class Questions:
 
         return balanced_order(map(solved, examples, self.answers(examples)), seed)
 
-    def check_words(self, tokenizer: Tokenizer) -> None:
-        words = list((self.words or {}).values())
-        encoded, special = tokenizer.encode_ids([f" {word}" for word in words]), tokenizer.special
-        for word, ids in zip(words, encoded, strict=True):
-            if not ids or (special.unk in ids and special.unk != special.eos):
-                raise InputError(f"the model's vocabulary cannot spell '{word}'. Choose another with --label-words.")
-            if encoded.index(ids) != words.index(word) or words.count(word) > 1:
-                twin = words[encoded.index(ids)]
-                raise InputError(f"the model reads '{twin}' and '{word}' alike. Choose others with --label-words.")
+
+def _blanks_for(config: ModelConfig, tokenizer: Tokenizer, max_length: int, opening: str) -> Blanks:
+    if config.kind == "encoder-decoder":
+        return EncoderDecoderBlanks(tokenizer, config.decoder_start)
+    return DecoderBlanks(tokenizer, max_length, opening) if config.kind == "decoder" else EncoderBlanks(tokenizer)
 
 
 class Prompted(Predictor):
@@ -72,7 +70,7 @@ class Prompted(Predictor):
         self,
         tokenizer: Tokenizer,
         max_length: int,
-        causal: bool,
+        config: ModelConfig,
         questions: Questions,
         shots: Sequence[Shot] = (),
         shot_count: int = 0,
@@ -86,26 +84,28 @@ class Prompted(Predictor):
         self.questions, self.top, self.min_score = questions, top, min_score
         self.takes_pairs = "text_pair" in questions.prompt.fields or None
         self._shots, self._shot_count = shots, shot_count
-        self._room = self.room() + causal  # a decoder predicts the last token without reading it
+        self._room = self.room() + (config.kind == "decoder")  # it predicts the last token without reading it
         if self._room < 2:
             raise InputError(f"--max-length {max_length} leaves no room for a prompt and its answer.")
         self._size = cache(lambda shot: len(tokenizer.encode_ids([shot.text])[0]))
         ends = accumulate(map(self._size, shots[:shot_count]))
         self._most_shots = len(list(takewhile(lambda end: end < self._room, ends)))
         opening = "".join(shot.text for shot in shots[: self._most_shots]) + questions.prompt.opening
-        self._likelihoods = DecoderBlanks(tokenizer, max_length, opening) if causal else EncoderBlanks(tokenizer)
+        self._likelihoods = _blanks_for(config, tokenizer, max_length, opening)
         self._calibrate = calibrate
         self._bias: np.ndarray | None = None
 
     def problem(self, record: Record) -> str | None:
-        return self.questions.problem(record)
+        return self.questions.problem(record) or self._likelihoods.problem(
+            self.questions.prompt.around_blank(record)[1]
+        )
 
     def _blank(self, record: Record, is_counted: bool = True) -> Blank:
         """What does not fit loses whole shots, the last first. Only with none left is the question cut."""
         (before, after), options = self.questions.prompt.around_blank(record), self.questions.options(record)
         shots = shots_for(question_key(before, after, options), self._shots, self._most_shots)
         while True:
-            blank = Blank.of(self.tokenizer, "".join(shot.text for shot in shots) + before, options, after)
+            blank = self._likelihoods.blank("".join(shot.text for shot in shots) + before, options, after)
             excess = len(blank) - self._room
             if excess <= 0 or not shots:
                 break

@@ -1,12 +1,15 @@
-"""How likely a text is: its log-probability under a decoder, its pseudo-likelihood under an encoder."""
+"""How likely a text is: under a decoder, as an encoder's pseudo-likelihood, or as an encoder-decoder's answer."""
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
 from lmcli.data.packing import fill_batches
-from lmcli.data.records import Record
+from lmcli.data.readers.columns import field
+from lmcli.data.records import Record, Shape
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.model.files.stored import StoredModel
 from lmcli.model.network import Network
@@ -23,6 +26,8 @@ from lmcli.tasks.base import (
 )
 from lmcli.tasks.pretraining.clm import next_token_example, strided_spans
 from lmcli.tasks.pretraining.common.masking import mask_id
+from lmcli.tasks.prompting.answers import answer_example
+from lmcli.tasks.prompting.prompt import Prompt
 
 _MASKED_COPY_TOKENS = 4096
 
@@ -33,11 +38,13 @@ class Likelihood(Predictor):
 
     @classmethod
     def predictor(cls, model: StoredModel, options: AnswerOptions) -> Predictor:
-        return cls(model.tokenizer, model.sequence_length(options.max_length), model.config.causal)
+        if model.config.kind == "encoder-decoder":
+            return TargetLikelihood.predictor(model, options)
+        return cls(model.tokenizer, model.sequence_length(options.max_length), model.config.kind == "decoder")
 
-    def __init__(self, tokenizer: Tokenizer, max_length: int, causal: bool):
+    def __init__(self, tokenizer: Tokenizer, max_length: int, is_decoder: bool):
         super().__init__(tokenizer, max_length)
-        self.is_decoder = causal
+        self.is_decoder = is_decoder
 
     def _decoder_windows(self, ids: Sequence[int]) -> list[Example]:
         # The first token is scored too: as the start of a document, after the template's opening or a separator.
@@ -66,6 +73,53 @@ class Likelihood(Predictor):
         else:
             outputs = run_grouped(run, self._read_pseudo, [self.windows(ids, np.arange(len(ids))) for ids in encoded])
         return [None if scores is None else _summary(scores[:, 0].sum(), len(scores)) for scores in outputs]
+
+
+def _second_text(record: Record) -> str | None:
+    found = (record.text_pair, field(record.fields, "text_pair"), record.target)
+    return next((text for text in found if isinstance(text, str) and text.strip()), None)
+
+
+class TargetLikelihood(Predictor):
+    """Of a second text, with its special tokens, when an encoder-decoder has read the first."""
+
+    name = "score"
+    variant = "score by an encoder-decoder"
+    flags = ("prompt",)
+    input_shape: ClassVar[Shape | None] = "target"
+    takes_pairs = None
+
+    @classmethod
+    def predictor(cls, model: StoredModel, options: AnswerOptions) -> Predictor:
+        """A fine-tuned model reads its input as it did in training."""
+        prompt = options.prompt or model.settings.get("task_settings", {}).get("prompt")
+        return cls(model.tokenizer, model.sequence_length(options.max_length), model.config.decoder_start, prompt)
+
+    def __init__(self, tokenizer: Tokenizer, max_length: int, decoder_start: int, prompt: str | None):
+        super().__init__(tokenizer, max_length)
+        self._start, self._prompt = decoder_start, Prompt.for_text("{text}" if prompt is None else prompt)
+
+    def problem(self, record: Record) -> str | None:
+        if _second_text(record) is None:
+            return (
+                "has one text, and an encoder-decoder scores a second as its answer to the first. "
+                "Give --text-pair or a 'target' field, or name the column with --pair-column."
+            )
+        return self._prompt.problem(replace(record, text_pair=None))
+
+    def _example(self, source: Sequence[int], target: Sequence[int]) -> Example:
+        self.counts["cut"] += max(len(source), len(target)) > self.room()
+        return answer_example(self.fitted(source, None)[0], self.fitted(target, None)[0], self._start)
+
+    def predict(self, records: Sequence[Record], run: BatchRunner) -> list[Prediction | None]:
+        sources = self.ids_of(list(map(self._prompt.filled, records)), self.overlong)
+        targets = self.ids_of([_second_text(record) or "" for record in records], self.overlong)
+        outputs = run(read_target_scores, list(map(self._example, sources, targets)))
+        return [_summary(scores[:, 0].sum(), len(scores)) for scores in outputs]
+
+
+class PairLikelihood(TargetLikelihood):
+    input_shape = None  # the reader of targets takes no --pair-column
 
 
 def _summary(log_prob: float, count: int) -> Prediction:

@@ -116,7 +116,8 @@ def texts_with_targets(
         if not labelled and not first_named(list(row.fields), map(name_key, own)):
             raise InputError(f"the record has no '{(own or ['text'])[0]}'. Give every record the same fields.")
         text = "\n\n".join(filter(None, (as_text(field(row.fields, name), name) for name in own)))
-        answer = as_text(field(row.fields, target), target) if labelled and target else None
+        given = field(row.fields, target) if target else None
+        answer = as_text(given, target) if target and (labelled or isinstance(given, str)) else None
         return Record(row.fields, source.name, row.line, text, target=answer if answer and answer.strip() else None)
 
     return convert
