@@ -38,17 +38,18 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 class _OneDnnForward(torch.autograd.Function):
-    """The backward pass stays with MKL, since oneDNN would first copy its transposed operands."""
+    """A trained weight's backward pass stays with MKL, since oneDNN would first copy its transposed operands."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
         return _onednn(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (grad,), (x, weight), needs = grads, ctx.saved_tensors, ctx.needs_input_grad
-        return grad @ weight if needs[0] else None, grad.T @ x if needs[1] else None, grad.sum(0) if needs[2] else None
+        x_grad = (grad @ weight if needs[1] else linear(grad, weight.T)) if needs[0] else None
+        return x_grad, grad.T @ x if needs[1] else None, grad.sum(0) if needs[2] else None
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -56,7 +56,8 @@ def _quantised(model: StoredModel, limit: int) -> dict[str, Quantised]:
 
 
 def _cache_file(model: StoredModel, limit: int) -> Path:
-    files = sorted(path.resolve() for pattern in ("*.safetensors", "*.json") for path in model.folder.glob(pattern))
+    folders, patterns = {model.folder, model.base}, ("*.safetensors", "*.json")
+    files = sorted(path.resolve() for folder in folders for pattern in patterns for path in folder.glob(pattern))
     stamps = [(path, path.stat().st_size, path.stat().st_ctime_ns) for path in files]
     key = __version__, limit, stamps, list(_projections(model.network).values())
     return user_cache() / f"int8-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.safetensors"

@@ -19,6 +19,9 @@ Tokens = Annotated[str | int | None, length("COUNT", "Train on this many tokens,
 Time = Annotated[
     str | float | None, length("TIME", "Fit the schedule to this time, such as 10m.", parse=parse_duration)
 ]
+Lora = Annotated[
+    int | None, step("RANK", "Freeze --model and train a LoRA adapter; the result has both, merged.", least=1)
+]
 
 
 def parse_seeds(given: Any, flag: str) -> list[int]:
@@ -127,11 +130,14 @@ class PretrainOptions(PretrainingInputs, TrainingOptions):
     layers: Annotated[int | None, shape("N", "The number of blocks.", least=1, most=10_000)] = None
     width: Annotated[int | None, shape("N", "The hidden size.", least=1, most=1_000_000)] = None
     heads: Annotated[int | None, shape("N", "Attention heads. Default: heads of 64.", least=1)] = None
+    lora: Lora = None
 
     def check(self) -> None:
         super().check()
         if self.model is not None and (fixed := [item.name for item in self.given() if item.flag.group == "Shape"]):
             raise InputError(f"--model keeps that model's layout, so {flag_name(fixed[0])} cannot be given with it.")
+        if self.lora and self.model is None:
+            raise InputError("--lora adapts a trained model. Name one with --model.")
 
 
 class FinetuneOptions(TrainingOptions, shared.HeadOptions):
@@ -164,6 +170,7 @@ class FinetuneOptions(TrainingOptions, shared.HeadOptions):
         float | None, step("WEIGHT", "A decoder's language-model loss counts this much beside the task's.", least=0)
     ] = None
     freeze: Annotated[bool, step(None, "Train only the head, on features that are computed once.")] = False
+    lora: Lora = None
     head: Annotated[Literal["linear", "bilstm"], step(None, "bilstm puts a BiLSTM under the classifier.")] = "linear"
     folds: Annotated[
         int | None, trials("K", "Cross-validate in K folds, and then train on all of the data.", least=2)
@@ -183,6 +190,9 @@ class FinetuneOptions(TrainingOptions, shared.HeadOptions):
         if self.errors is not None and not self.folds:
             raise InputError("--errors lists the mistakes of a cross-validation. Add --folds 5, or use `lmcli eval`.")
         self.at_most_one(("regression", "no_regression", "extremes", "multi_label"), "say what the labels are")
+        self.at_most_one(("lora", "freeze"), "say which weights are trained")
+        if self.lora and self.from_scratch:
+            raise InputError("--lora adapts trained weights, and --from-scratch has none: choose one.")
         if self.freeze and self.recipe == "paper":
             raise InputError("--freeze has settings of its own, and --recipe paper trains a whole model: choose one.")
 

@@ -15,7 +15,7 @@ from lmcli.store.manifest import Manifest, read_manifest, tensors_hash
 from lmcli.store.ownership import CHECKPOINTS
 from lmcli.training.log import METRICS_FILE
 
-RUN_KINDS = ("model", "checkpoint")
+RUN_KINDS = ("model", "adapter", "checkpoint")
 
 
 def stages_in(folder: Path) -> list[tuple[Path, Manifest]]:

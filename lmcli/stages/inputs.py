@@ -6,6 +6,7 @@ from typing import Any
 from lmcli import events
 from lmcli.data.splits.locations import data_paths
 from lmcli.options.fields import as_names
+from lmcli.store.adapters import with_local_base
 from lmcli.store.hub import locate
 from lmcli.store.manifest import read_finished_manifest
 from lmcli.store.workspace import newest, newest_of_kind
@@ -47,5 +48,6 @@ def stored_data(settings: dict[str, Any]) -> list[Path]:
 
 def model_files(*folders: str | Path | None) -> list[Path]:
     """What is read of these models or tokenizers, which lmcli may not have written."""
-    patterns = ("*config*.json", "tokenizer.*", "*tokens*.json", "vocab.*", "merges.txt", "model*.safetensors*")
-    return [path for folder in filter(None, folders) for pattern in patterns for path in Path(folder).glob(pattern)]
+    patterns = ("*config*.json", "tokenizer.*", "*tokens*.json", "vocab.*", "merges.txt", "*model*.safetensors*")
+    read = [own for folder in filter(None, folders) for own in with_local_base(Path(folder))]
+    return [path for folder in read for pattern in patterns for path in folder.glob(pattern)]

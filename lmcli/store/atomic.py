@@ -47,6 +47,13 @@ def writing(path: Path) -> Iterator[Path]:
             remove(aside)
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LmcliError(f"cannot be written: {error.strerror}.", path) from error
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with writing(path) as aside:
         aside.write_bytes(content)

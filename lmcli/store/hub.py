@@ -17,9 +17,14 @@ from lmcli import events
 from lmcli.errors import InputError, LmcliError
 from lmcli.store.manifest import MANIFEST_FILE
 from lmcli.store.model_files import (
+    ADAPTER_CONFIG_FILE,
+    ADAPTER_PICKLE_FILE,
+    ADAPTER_WEIGHTS_FILE,
     CONFIG_FILE,
     GENERATION_FILE,
     INDEX_FILE,
+    MERGED_CONFIG_FILE,
+    PICKLE_ADAPTER,
     PICKLE_FILES,
     PICKLE_ONLY,
     SENTENCE_FILES,
@@ -27,9 +32,10 @@ from lmcli.store.model_files import (
     read_shard_names,
 )
 
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
+_CONFIG_FILES = (CONFIG_FILE, ADAPTER_CONFIG_FILE)
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
 _SMALL_FILES = (
-    *(CONFIG_FILE, MANIFEST_FILE, "tokenizer_config.json"),
+    *(*_CONFIG_FILES, MERGED_CONFIG_FILE, MANIFEST_FILE, "tokenizer_config.json"),
     *("special_tokens_map.json", "added_tokens.json", "chat_template.jinja"),
 )
 _HUB_NAME = re.compile(r"(?P<repo>(?:\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<revision>\w[\w./-]*))?", re.ASCII)
@@ -40,7 +46,7 @@ Vet = Callable[[Path], object]
 def locate(name: str | Path, *, weights: bool = True, vet: Vet | None = None) -> Path:
     """A local folder as it is, or the cached copy of NAME[@REVISION]; a tokenizer alone without `weights`.
 
-    `vet` is shown the folder before any weights are downloaded into it, and may raise.
+    `vet` is shown a folder with a config.json before any weights are downloaded into it, and may raise.
     """
     if not str(name):
         raise InputError("the name of a model or tokenizer is empty. Name a folder, or a model on the hub.")
@@ -56,7 +62,7 @@ def locate(name: str | Path, *, weights: bool = True, vet: Vet | None = None) ->
 
     repo, revision = parts["repo"], parts["revision"]
     # One of these tells that the repository is of the kind that is wanted.
-    landmarks = (CONFIG_FILE,) if weights else _TOKENIZER_FILES
+    landmarks = _CONFIG_FILES if weights else (*TOKENIZER_FILES, ADAPTER_CONFIG_FILE)
     try:
         return _fetch(repo, revision, landmarks, weights, vet)
     except InputError as error:
@@ -69,6 +75,12 @@ def locate(name: str | Path, *, weights: bool = True, vet: Vet | None = None) ->
                 events.note(f"using the cached copy of {name}: {_failure(error)}.")
                 return path.parent
         raise _explain(error, str(name), weights) from error
+
+
+def pinned(folder: Path) -> str | None:
+    """NAME@COMMIT, if this folder is in the hub's cache."""
+    found = re.search(r"/models--([^/]+)/snapshots/([0-9a-f]{40})$", folder.as_posix())
+    return found and f"{found[1].replace('--', '/')}@{found[2]}"
 
 
 def _starts_in_a_local_folder(name: str) -> bool:
@@ -90,13 +102,13 @@ def _fetch(repo: str, revision: str | None, landmarks: tuple[str, ...], weights:
                 raise
             return False
 
-    files = _SMALL_FILES + (_TOKENIZER_FILES[:1] if has(_TOKENIZER_FILES[0]) else (*_TOKENIZER_FILES[1:], "merges.txt"))
+    files = _SMALL_FILES + (TOKENIZER_FILES[:1] if has(TOKENIZER_FILES[0]) else (*TOKENIZER_FILES[1:], "merges.txt"))
     files += (GENERATION_FILE, *SENTENCE_FILES) if weights else ()
     with ThreadPoolExecutor(len(files)) as pool:
         for file in compress(files, pool.map(has, files)):
             download(file)
     folder = Path(download(landmark)).parent
-    if weights and vet:
+    if weights and vet and landmark == CONFIG_FILE:
         vet(folder)
     for file in _weight_files(has, download) if weights else ():
         download(file)
@@ -126,6 +138,10 @@ def _weight_files(has: Callable[[str], object], get: Callable[[str], Any]) -> li
     if has(WEIGHTS_FILE):
         return [WEIGHTS_FILE]
     if not has(INDEX_FILE):
+        if has(ADAPTER_CONFIG_FILE) and has(ADAPTER_WEIGHTS_FILE):
+            return [ADAPTER_WEIGHTS_FILE]
+        if has(ADAPTER_PICKLE_FILE):
+            raise InputError(PICKLE_ADAPTER)
         none = f"has no {WEIGHTS_FILE} on the hub. Choose a model with safetensors."
         raise InputError(PICKLE_ONLY if any(map(has, PICKLE_FILES)) else none)
     shards = read_shard_names(Path(get(INDEX_FILE)))
@@ -168,7 +184,7 @@ def _explain(error: Exception, name: str, weights: bool) -> LmcliError:
     elif isinstance(error, errors.RevisionNotFoundError):
         cause = f"has no revision {revision or 'main'!r}. Name a branch, a tag or a commit after the @."
     elif isinstance(error, errors.RemoteEntryNotFoundError):
-        file, kind = (CONFIG_FILE, "model") if weights else (_TOKENIZER_FILES[0], "tokenizer")
+        file, kind = (CONFIG_FILE, "model") if weights else (TOKENIZER_FILES[0], "tokenizer")
         cause = f"is on the hub, but has no {file}. Name a {kind} in transformers' format."
     elif _status(error) in (401, 403, 404) or isinstance(error, errors.HFValidationError):
         cause = (

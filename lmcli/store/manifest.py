@@ -16,7 +16,7 @@ from lmcli.store.atomic import read_json, write_json
 
 MANIFEST_FILE = "lmcli.json"
 FORMAT_VERSION = 1
-_DATA_SETTINGS = ("corpus", "data", "dev")
+_PATH_SETTINGS = ("corpus", "data", "dev", "base")
 
 
 def library_versions() -> dict[str, str]:
@@ -26,7 +26,7 @@ def library_versions() -> dict[str, str]:
 
 @dataclass
 class Manifest:
-    kind: str  # tokenizer, shards, model, checkpoint, sweep or export
+    kind: str  # tokenizer, shards, model, adapter, checkpoint, sweep or export
     settings: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)  # absolute path -> SHA-256
     result: dict[str, Any] = field(default_factory=dict)
@@ -68,7 +68,7 @@ def read_manifest(folder: Path) -> Manifest | None:
             raise InputError(f"is damaged: '{name}' is missing or of the wrong type.", path)
     if isinstance(written_in := stored.get("folder"), str):
         settings = stored["settings"]
-        settings |= {key: _found_again(settings[key], written_in, folder) for key in _DATA_SETTINGS if key in settings}
+        settings |= {key: _found_again(settings[key], written_in, folder) for key in _PATH_SETTINGS if key in settings}
     return Manifest(**{entry.name: stored[entry.name] for entry in fields(Manifest) if entry.name in stored})
 
 

@@ -9,6 +9,11 @@ CONFIG_FILE = "config.json"
 GENERATION_FILE = "generation_config.json"
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+# peft's own. A config.json beside them would make transformers look for a whole model there, so lmcli renames it.
+ADAPTER_CONFIG_FILE = "adapter_config.json"
+ADAPTER_WEIGHTS_FILE = "adapter_model.safetensors"
+ADAPTER_PICKLE_FILE = "adapter_model.bin"
+MERGED_CONFIG_FILE = "merged_config.json"
 # sentence-transformers' own.
 MODULES_FILE = "modules.json"
 SENTENCE_CONFIG_FILE = "sentence_bert_config.json"
@@ -18,6 +23,10 @@ PICKLE_FILES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 PICKLE_ONLY = (
     "its weights are stored only as a pickle, which can run code and which lmcli never reads. "
     "Convert them to safetensors, as docs/models.md shows."
+)
+PICKLE_ADAPTER = (
+    f"its weights are stored only as a pickle, {ADAPTER_PICKLE_FILE}, which can run code and which lmcli never reads. "
+    "If you trust the adapter, load it with peft and save it again."
 )
 
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from lmcli import events
 from lmcli.errors import InputError
+from lmcli.store.adapters import with_local_base
 from lmcli.store.atomic import sync
 from lmcli.store.locks import BUSY, locked
 from lmcli.store.manifest import MANIFEST_FILE, Manifest, read_manifest
@@ -140,7 +141,8 @@ class Output:
                 self.path = new_run_folder(name) if out is None else Path(out)
                 self.folder = work_folder(self.path)
                 if not resume:
-                    check_folder_replaceable(self.path, manifest.kind, filter(None, [origin, *manifest.inputs]))
+                    origins = with_local_base(origin) if origin else []
+                    check_folder_replaceable(self.path, manifest.kind, [*origins, *manifest.inputs])
                 if self.folder != self.path and os.path.ismount(self.path.resolve()):
                     raise InputError("is a mount point, and cannot be replaced. Choose another -o.", self.path)
                 self.folder.mkdir(parents=True, exist_ok=True)

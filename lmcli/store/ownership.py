@@ -15,26 +15,29 @@ from lmcli.store.atomic import PARTIAL_SUFFIX
 from lmcli.store.manifest import MANIFEST_FILE, read_manifest
 
 CHECKPOINTS = "checkpoints"
+ADAPTER = "adapter"
 LOCK_FILE = ".lock"
 CARD_FILE = "README.md"
 
 _TOKENIZER = r"lmcli\.json|tokenizer(_config)?\.json"
 # The last is safetensors' own.
 _MODEL = rf"{_TOKENIZER}|(generation_)?config\.json|(model|unigram)\.safetensors|\.tmp\w{{6}}"
+_ADAPTER = rf"{_TOKENIZER}|(adapter|merged)_config\.json|(adapter_model|unigram)\.safetensors|\.tmp\w{{6}}"
 _FILES = {
     "tokenizer": _TOKENIZER,
     "shards": rf"{_TOKENIZER}|shard-\d+\.safetensors",
     "model": rf"{_MODEL}|metrics\.jsonl|README\.md",
-    "checkpoint": rf"{_MODEL}|training\.safetensors",
+    ADAPTER: _ADAPTER,
+    "checkpoint": rf"{_MODEL}|{_ADAPTER}|training\.safetensors",
     "export": rf"{_TOKENIZER}|config\.json|model\.onnx",
     "onnx": r"model(_quantized)?\.onnx",
 }
 # The names of the folders within each kind, and their own kind.
 _FOLDERS = {
-    "model": (CHECKPOINTS, CHECKPOINTS),
-    CHECKPOINTS: (r"(damaged-)?step-\d+", "checkpoint"),
-    "sweep": (r"\d+x\d+-\d+[kMB]?", "model"),
-    "export": ("onnx", "onnx"),
+    "model": {CHECKPOINTS: CHECKPOINTS, ADAPTER: ADAPTER},
+    CHECKPOINTS: {r"(damaged-)?step-\d+": "checkpoint"},
+    "sweep": {r"\d+x\d+-\d+[kMB]?": "model"},
+    "export": {"onnx": "onnx"},
 }
 _HALF_WRITTEN = re.compile(rf"\.(.+?)(\.\d+)?{re.escape(PARTIAL_SUFFIX)}|\.tmp\w{{6}}")
 # People write their own README, and add to the model card.
@@ -45,8 +48,7 @@ _UNTOUCHED_CARD = re.compile(
 
 
 def _inner_kind(kind: str, name: str) -> str | None:
-    pattern, inner = _FOLDERS.get(kind, ("", None))
-    return inner if re.fullmatch(pattern, name) else None
+    return next((inner for pattern, inner in _FOLDERS.get(kind, {}).items() if re.fullmatch(pattern, name)), None)
 
 
 def kind_of(folder: Path) -> str:
@@ -57,12 +59,18 @@ def kind_of(folder: Path) -> str:
     return "model" if above and above.kind == "sweep" else ""
 
 
+def _has_adapter(folder: Path) -> bool:
+    """Beside a model that was trained without LoRA, a folder of that name is the user's."""
+    manifest = read_manifest(folder)
+    return manifest is not None and "lora" in manifest.settings
+
+
 def _reserved(folder: Path, kind: str) -> Iterator[tuple[Path, str | None]]:
     """The entries with a name that this kind writes. A folder comes with its kind, after its contents."""
     # The manifest first, so that a folder which is half removed does not pass for finished.
     for path in sorted(folder.iterdir(), key=lambda path: path.name != MANIFEST_FILE) if folder.is_dir() else ():
         name = (half[1] if (half := _HALF_WRITTEN.fullmatch(path.name)) else None) or path.name
-        if (inner := _inner_kind(kind, name)) and path.is_dir():
+        if (inner := _inner_kind(kind, name)) and path.is_dir() and (inner != ADAPTER or _has_adapter(folder)):
             yield from () if path.is_symlink() else _reserved(path, inner)
             yield path, inner
         elif re.fullmatch(_FILES.get(kind, r"lmcli\.json"), name) or name == LOCK_FILE:
@@ -123,6 +131,13 @@ def check_folder_replaceable(folder: Path, new_kind: str, inputs: Iterable[str |
     for name in inputs:
         if (place := Path(name).resolve()) in lost or (place == folder_itself and kind != new_kind):
             raise InputError(f"is an input, and the new {new_kind} would replace it. Choose another -o.", name)
+
+
+def check_room_for_adapter(folder: Path) -> None:
+    if os.path.lexists(path := folder / ADAPTER) and path not in written(folder, kind_of(folder)):
+        raise InputError(
+            "was not written by lmcli, and the adapter needs its name. Move it, or choose another -o.", path
+        )
 
 
 def is_part_of_a_stage(file: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Checkpoints: a model folder, plus the optimizer's state and the loop's. One appears whole or not at all."""
+"""Checkpoints: a model or an adapter, plus the optimizer's state and the loop's. One appears whole or not at all."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace

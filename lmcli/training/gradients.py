@@ -18,13 +18,15 @@ from lmcli.tasks.base import Criterion, Example
 from lmcli.training.passes import EagerPasses, Pass
 
 
-def micro_batch_tokens(config: ModelConfig, device: torch.device) -> int:
+def micro_batch_tokens(config: ModelConfig, device: torch.device, has_lora: bool = False) -> int:
     """A first guess at what fits. Running out of memory corrects it."""
     if device.type != "cuda":
         # On a CPU, larger batches fall out of the cache and gain nothing.
         return 2048 if device.type == "cpu" else 4096
-    bytes_per_token = config.layers * (32 * config.width + 8 * config.mlp_width)
-    state_bytes = 20 * config.width * (config.vocab_size + config.layers * (4 * config.width + 3 * config.mlp_width))
+    layers = config.layers + config.encoder_layers
+    bytes_per_token = layers * (32 * config.width + 8 * config.mlp_width)
+    weights = config.width * (config.vocab_size + layers * (4 * config.width + 3 * config.mlp_width))
+    state_bytes = (4 if has_lora else 20) * weights
     spare_bytes = 0.7 * torch.cuda.mem_get_info(device)[0] - state_bytes - 3e9  # the last is a chunk of logits
     return int(min(131072, max(1024, spare_bytes // bytes_per_token)))
 

@@ -15,6 +15,7 @@ from lmcli import events
 from lmcli.data.order import mix
 from lmcli.errors import LmcliError
 from lmcli.model.files.folder import load_network
+from lmcli.model.lora import lora_layers
 from lmcli.model.network import Network
 from lmcli.runtime.device import forget_shapes, seed_generators
 from lmcli.runtime.ranks import Ranks
@@ -29,7 +30,8 @@ from lmcli.training.peaks import peak_flops, step_flops
 from lmcli.training.planning.plan import TrainingPlan
 from lmcli.training.prefetch import BatchPrefetcher
 
-_BEST = "best:"  # names the kept weights among a checkpoint's tensors
+# Among a checkpoint's tensors, these name the kept weights and, under LoRA, the present ones.
+_BEST, _TRAINED = "best:", "trained:"
 _SAMPLED_STEPS = 16  # from which a compiled step takes its capacities
 
 
@@ -75,6 +77,7 @@ class TrainingLoop:
     def __init__(self, job: TrainingJob, plan: TrainingPlan, saving: Saving, ranks: Ranks):
         self.job, self.plan, self.saving, self.ranks = job, plan, saving, ranks
         self.network = job.network
+        self._has_lora = bool(lora_layers(job.network))
         self.optimizers = Optimizers(job.network, plan)
         self.state = LoopState(micro_batch_tokens=plan.micro_batch_tokens)
         self.best_weights: dict[str, Tensor] = {}
@@ -97,7 +100,11 @@ class TrainingLoop:
 
     def _restore(self, checkpoint: Path) -> None:
         self.state, tensors = load_checkpoint(checkpoint)
-        self.network.load_state_dict(load_network(checkpoint).state_dict())
+        if self._has_lora:
+            for name, weight in self.optimizers.parameters.items():
+                weight.data.copy_(tensors.pop(_TRAINED + name))
+        else:
+            self.network.load_state_dict(load_network(checkpoint).state_dict())
         self.network.transformer.recompute_activations |= self.state.recompute_activations
         best = [name for name in tensors if name.startswith(_BEST)]
         self.best_weights = {name.removeprefix(_BEST): tensors.pop(name).clone() for name in best}
@@ -114,7 +121,7 @@ class TrainingLoop:
         )
 
     def _check_weights(self) -> None:
-        if not torch.stack([parameter.isfinite().all() for parameter in self.network.parameters()]).all():
+        if not torch.stack([weight.isfinite().all() for weight in self.optimizers.parameters.values()]).all():
             raise self._diverged(self.state.step)
 
     def _save(self) -> Path | LmcliError | None:
@@ -124,6 +131,8 @@ class TrainingLoop:
         state.recompute_activations = self.network.transformer.recompute_activations
         state.loss_scaler = self.optimizers.scaler.state_dict()
         tensors = self.optimizers.state_tensors() | {_BEST + name: best for name, best in self.best_weights.items()}
+        if self._has_lora:
+            tensors |= {_TRAINED + name: weight.detach() for name, weight in self.optimizers.parameters.items()}
         saved: Path | LmcliError | None = None
         if self.ranks.is_leader:
             try:
@@ -169,14 +178,13 @@ class TrainingLoop:
         if shown := [f"{name} {value:.4g}" for name, value in metrics.items() if value is not None]:
             events.note(f"Step {state.step:,}, held out: {', '.join(shown)}")
         # The loss breaks ties, as between early epochs that all score 0.
-        kept = state.kept_metrics
-        if main and kept and (metrics[main], -metrics["loss"]) <= (kept[main], -kept["loss"]):
+        kept, sign = state.kept_metrics, -1 if main == "loss" else 1
+        if main and kept and (sign * metrics[main], -metrics["loss"]) <= (sign * kept[main], -kept["loss"]):
             return metrics
         state.kept_step, state.kept_metrics = state.step, metrics
         if main and not at_end:
-            self.best_weights = {
-                name: weight.to("cpu", copy=True) for name, weight in self.network.state_dict().items()
-            }
+            weights = self.network.state_dict()
+            self.best_weights = {name: weights[name].to("cpu", copy=True) for name in self.optimizers.parameters}
         return metrics
 
     def _record(self, lr: float, progress: float, evaluate: bool) -> None:
@@ -237,7 +245,7 @@ class TrainingLoop:
                 self._figures["loss"] = self._mean_loss()
             ended = time.monotonic()
             if state.step > first_step and not compiled:  # a first step also warms up allocators and kernels
-                flops = step_flops(self.network.config, examples) if pace.peak_flops else 0.0
+                flops = step_flops(self.network.config, examples, self._has_lora) if pace.peak_flops else 0.0
                 pace.add_step(ended - began, self.gradients.step_tokens, flops)
             if logged:
                 self._record(lr, progress, evaluate)
@@ -251,5 +259,5 @@ class TrainingLoop:
                     events.warn(f"No checkpoint at step {state.step:,}, but training goes on: {saved}")
             pace.add_pause(time.monotonic() - ended)
         if state.kept_step != state.step:
-            self.network.load_state_dict(self.best_weights)
+            self.network.load_state_dict(self.best_weights, strict=False)
         return Outcome(state, True)

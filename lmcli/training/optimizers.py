@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from lmcli.errors import LmcliError
+from lmcli.model.lora import FACTORS
 from lmcli.model.network import Network
 from lmcli.training.muon import Muon
 from lmcli.training.planning.plan import TrainingPlan
 
-_HIDDEN = ("transformer.blocks.", "transform.", "pooler.")
+_HIDDEN = ("transformer.blocks.", "transformer.encoder.blocks.", "transform.", "pooler.")
 _CLASSIFIERS = ("nsp.", "classifier.")
 # Adam moves all of a classifier's weights the same way at once, and at Muon's rates that swings its logits.
 _CLASSIFIER_LR_SCALE = 0.2
@@ -21,12 +22,15 @@ class Optimizers:
     def __init__(self, network: Network, plan: TrainingPlan):
         self.parameters = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.clip_norm = plan.clip_norm
-        hidden, outputs, segments, matrices, vectors = [], [], [], [], []
+        hidden, factors, outputs, segments, matrices, vectors = [], [], [], [], [], []
+        has_factors = any(name.endswith(FACTORS) for name in self.parameters)
         for name, parameter in self.parameters.items():
             if parameter.dim() == 1:
                 vectors.append(parameter)
-            elif plan.optimizer == "muon" and name.startswith(_HIDDEN):
+            elif plan.optimizer == "muon" and (name.endswith(FACTORS) if has_factors else name.startswith(_HIDDEN)):
                 hidden.append(parameter)
+            elif name.endswith(FACTORS):
+                factors.append(parameter)
             elif plan.optimizer == "muon" and name.startswith(_CLASSIFIERS):
                 outputs.append(parameter)
             elif name.startswith("transformer.embeddings.segments."):
@@ -39,6 +43,9 @@ class Optimizers:
             {"params": segments, "weight_decay": plan.weight_decay, "lr_scale": plan.segment_lr_scale},
             {"params": vectors, "weight_decay": 0.0},  # norms and biases
         ]
+        for group in groups:
+            group["lr_scale"] = group.get("lr_scale", 1) * plan.whole_lr_scale
+        groups += [{"params": factors, "weight_decay": plan.weight_decay}] if factors else []
         self.members: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(groups, plan.lr, (0.9, plan.beta2), plan.epsilon, fused=True)
         ]

@@ -58,7 +58,9 @@ def decide_compiling(
     repaid_after = (_COMPILE_SECONDS + _COMPILE_SECONDS_PER_LAYER * config.layers) / _SHARE_SAVED
     if frozen and requested == "on":
         raise InputError("--freeze trains only the head, so there is nothing for --compile on to speed up.")
-    if requested != "auto":
+    if config.encoder_layers and requested != "off":  # a graph's capacity has no room for a source
+        used, reason = False, "an encoder-decoder is not compiled"
+    elif requested != "auto":
         used, reason = requested == "on", "asked for"
     elif frozen:
         used, reason = False, "only the head is trained"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from lmcli.data.packing import TokenSequence
 from lmcli.model.config import ModelConfig
 from lmcli.tasks.base import Example
 from lmcli.tasks.supervised.common.base import sequences_of
@@ -66,18 +67,40 @@ def _pairs_seen(lengths: np.ndarray, window: int | None, causal: bool) -> float:
     return float((lengths + earlier * (1 if causal else 2)).sum())
 
 
-def step_flops(config: ModelConfig, examples: Sequence[Example]) -> float:
-    """The products of a forward and backward pass. Filler, recomputation and skipped rows count nothing."""
-    sequences = sequences_of(examples)
-    lengths = np.array([len(sequence) for sequence in sequences])
-    tokens, rows = int(lengths.sum()), sum(len(sequence.rows) for sequence in sequences)
+def _stack_multiplications(config: ModelConfig, lengths: np.ndarray, rows: int) -> tuple[float, float]:
+    """Those with weights, and those of self-attention."""
+    tokens, with_weights, in_attention = int(lengths.sum()), 0.0, 0.0
     query_width, key_width = (heads * config.head_size for heads in (config.attention_heads, config.key_value_heads))
     per_query = config.width * (2 * query_width + config.mlp_width * (3 if config.gated else 2))
-    multiplications = 0.0
     for layer in range(config.layers):
         queries = rows if layer == config.layers - 1 else tokens
         pairs = _pairs_seen(lengths, config.window(layer), config.causal) * queries / max(1, tokens)
-        multiplications += queries * per_query + 2 * tokens * config.width * key_width + 2 * pairs * query_width
+        with_weights += queries * per_query + 2 * tokens * config.width * key_width
+        in_attention += 2 * pairs * query_width
+    return with_weights, in_attention
+
+
+def _source_multiplications(
+    config: ModelConfig, encoder: ModelConfig, sequences: Sequence[TokenSequence]
+) -> np.ndarray:
+    """The same two for the encoder and for cross-attention. Neighbours with one source share its encoding."""
+    sources = [own.ids if own.source is None else own.source for own in sequences]
+    encoded = np.array([len(own) for at, own in enumerate(sources) if at == 0 or own is not sources[at - 1]])
+    queries = np.array([(config.layers - 1) * len(own.ids) + len(own.rows) for own in sequences])  # in all layers
+    inner = config.attention_heads * config.head_size
+    with_weights = config.width * (queries.sum() + config.layers * encoded.sum())
+    crossing = 2 * inner * np.array([with_weights, queries @ np.array(list(map(len, sources)))], float)
+    return crossing + _stack_multiplications(encoder, encoded, int(encoded.sum()))
+
+
+def step_flops(config: ModelConfig, examples: Sequence[Example], has_lora: bool = False) -> float:
+    """The products of a forward and backward pass. Filler, recomputation, skipped rows and factors count nothing."""
+    sequences = list(sequences_of(examples))
+    rows = sum(len(sequence.rows) for sequence in sequences)
+    multiplications = np.array(_stack_multiplications(config, np.array([len(own.ids) for own in sequences]), rows))
+    if config.encoder and sequences:
+        multiplications += _source_multiplications(config, config.encoder, sequences)
+    with_weights, in_attention = multiplications.tolist()
     if "lm" in config.heads:
-        multiplications += rows * config.width * (config.vocab_size + config.width * ("lm" in config.transform_before))
-    return 6 * multiplications
+        with_weights += rows * config.width * (config.vocab_size + config.width * ("lm" in config.transform_before))
+    return (4 if has_lora else 6) * with_weights + 6 * in_attention  # a frozen weight needs no gradient

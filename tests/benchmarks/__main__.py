@@ -15,12 +15,14 @@ from tests.benchmarks import (
     generation,
     growth,
     host,
+    lora,
     precisions,
     prediction,
     pretraining,
     serving,
     steps,
     tokenizing,
+    translation,
 )
 from tests.benchmarks.harness import MissingData
 
@@ -28,6 +30,7 @@ BENCHMARKS = {
     "mlm-step": steps.mlm_mini,
     "mlm-step-base": steps.mlm_base,
     "clm-step": steps.clm_mini,
+    "lora-step": lora.run,
     "predict": prediction.dev_set,
     "loaded-call": prediction.single_calls,
     "first-answer": prediction.first_answer,
@@ -40,6 +43,8 @@ BENCHMARKS = {
     "serve": serving.throughput,
     "serve-overload": serving.overload,
     "generate": generation.run,
+    "translate": translation.run,
+    "int8-translate": translation.in_int8,
     "tokenize": tokenizing.run,
     "host-masks": host.masks,
     "host-predict": host.predictions,

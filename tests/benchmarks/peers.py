@@ -37,15 +37,16 @@ def padded_batch(examples, causal):
 
 
 def stepper(model, weight_decay, beta2):
-    matrices, vectors = ([weight for weight in model.parameters() if weight.dim() == rank] for rank in (2, 1))
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    matrices, vectors = ([weight for weight in trained if weight.dim() == rank] for rank in (2, 1))
     groups = [{"params": matrices, "weight_decay": weight_decay}, {"params": vectors, "weight_decay": 0.0}]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, beta2), fused=True)
     model.train()
 
     def step(examples, lr):
-        loss = model(**padded_batch(examples, causal=model.config.model_type == "gpt2")).loss
+        loss = model(**padded_batch(examples, causal=model.config.model_type != "bert")).loss
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        torch.nn.utils.clip_grad_norm_(trained, 1.0)
         for group in optimizer.param_groups:
             group["lr"] = lr
         optimizer.step()

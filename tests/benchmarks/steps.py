@@ -9,7 +9,7 @@ import numpy as np
 
 from lmcli.data.packing import pack
 from lmcli.model.files.folder import load_network
-from lmcli.runtime.allocator import keep_freed_memory
+from lmcli.runtime.allocator import keep_freed_memory, limit_shape_caches
 from lmcli.runtime.ranks import Ranks
 from lmcli.tasks.base import Example, joined_targets
 from lmcli.training.gradients import Gradients, micro_batch_tokens
@@ -43,8 +43,12 @@ def batches(objective, vocab_size, batch, length):
 
 
 def own_step(folder, *shape):
+    return own_turns(load_network(folder), batches(*shape))
+
+
+def own_turns(network, upcoming):
     keep_freed_memory()  # as every stage does
-    network, upcoming = load_network(folder), batches(*shape)
+    limit_shape_caches()
     capacity = micro_batch_tokens(network.config, network.device)
     settings = {"optimizer": "adamw", "lr": LR, "weight_decay": WEIGHT_DECAY, "beta2": BETA2, "epsilon": 1e-8}
     unused = {"steps": 1, "seconds": None, "batch": 1, "seed": 0, "warmup": 0, "decay": "linear", "log_every": 1}

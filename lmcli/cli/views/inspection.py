@@ -146,7 +146,7 @@ def _training(result: Result) -> dict[str, Any]:
     planned, hardware = training["planned_steps"], training["hardware"] or {}
     done = f"{training['steps']:,}{f' of {planned:,}' if planned not in (None, training['steps']) else ''} steps"
     done += f", {compact(training['tokens'])} tokens, {clock(training['seconds'])}" if training["tokens"] else ""
-    settings = {name: training[name] for name in ("recipe", "batch", "optimizer")}
+    settings = {name: training[name] for name in ("recipe", "batch", "optimizer", "lora") if name in training}
     return {
         "trained": done + (f" on {hardware['device']} in {hardware['precision']}" if hardware else ""),
         "settings": settings | {"lr": training["lr"] and f"{training['lr']:.3g}", "seed": str(training["seed"])},
@@ -166,10 +166,14 @@ def _lineage(stages: list[Result]) -> Any:
 
 
 def _model(result: Result) -> list[Any]:
-    what = f"a {result['kind']}" + (f" for {result['task']}" if "task" in result else "")
+    adapter = result.get("adapter")
+    what = ("an adapter" if result["kind"] == "adapter" else f"a {result['kind']}") + (
+        f" for {result['task']}" if "task" in result else ""
+    )
     labels = result.get("labels", [])
     about = {
         "shape": _shape(result),
+        "adapter": adapter and f"LoRA of rank {adapter['rank']} on {adapter['base']}",
         "parameters": result.get("parameters"),
         "vocabulary": result.get("shape", {}).get("vocab_size"),
         "loads as": result.get("architectures"),

@@ -41,11 +41,11 @@ def _tiles(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor,
 
 
 def loss_and_gradients(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, frozen: bool = False
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The summed loss, and its gradients for `hidden`, `weight` and `bias`."""
-    loss, hidden_grad, weight_grad = weight.new_zeros(()), -weight[targets], torch.zeros_like(weight)
-    weight_grad.index_add_(0, targets, hidden, alpha=-1)
+    """The summed loss, and its gradients for `hidden`, `weight` and `bias`. That of a `frozen` weight is empty."""
+    loss, hidden_grad = weight.new_zeros(()), -weight[targets]
+    weight_grad = weight.new_empty(0) if frozen else torch.zeros_like(weight).index_add_(0, targets, hidden, alpha=-1)
     bias_grad = -torch.bincount(targets, minlength=len(weight)).to(weight.dtype)
     for rows in _row_chunks(hidden, weight):
         chunk = hidden[rows]
@@ -57,8 +57,11 @@ def loss_and_gradients(
             tile = tiles.pop()
             # Probabilities are the tile times this; scaling the narrow operand instead saves a pass over the tile.
             scale = (tile.peak - log_sum).exp_()
-            hidden_grad[rows].addcmul_(tile.weights @ weight[tile.columns], scale)
-            weight_grad[tile.columns].addmm_(tile.weights.T, chunk * scale)
+            if frozen:
+                hidden_grad[rows].addcmul_(linear(tile.weights, weight[tile.columns].T), scale)
+            else:
+                hidden_grad[rows].addcmul_(tile.weights @ weight[tile.columns], scale)
+                weight_grad[tile.columns].addmm_(tile.weights.T, chunk * scale)
             if bias is not None:
                 bias_grad[None, tile.columns].addmm_(scale.T, tile.weights)
     return loss, hidden_grad, weight_grad, bias_grad

@@ -80,12 +80,18 @@ def _chunk_rows(device: torch.device, dtype: torch.dtype, width: int) -> int:
 
 
 def loss_and_gradients(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, dtype: torch.dtype, in_tiles: bool = False
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    dtype: torch.dtype,
+    in_tiles: bool = False,
+    frozen: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The summed loss, and its gradients by `hidden`, `weight` and `bias`."""
+    """The summed loss, and its gradients by `hidden`, `weight` and `bias`. That of a `frozen` weight is empty."""
     if in_tiles:
-        return cpu_loss.loss_and_gradients(hidden, weight, bias, targets)
-    loss, hidden_grad, weight_grad, bias_grad = (output.zero_() for output in _outputs(hidden, weight))
+        return cpu_loss.loss_and_gradients(hidden, weight, bias, targets, frozen)
+    loss, hidden_grad, weight_grad, bias_grad = (output.zero_() for output in _outputs(hidden, weight, frozen))
     vocabulary, padding = len(weight), -len(weight) % _ALIGNMENT
     size, kernel = _chunk_rows(hidden.device, dtype, vocabulary + padding), _sound_kernel(hidden.device, dtype)
     with torch.autocast(hidden.device.type, enabled=False):
@@ -97,33 +103,41 @@ def loss_and_gradients(
             logits = torch.mm(hidden[rows], weight.T, out=buffer[: len(hidden[rows])])
             loss += kernel(logits, bias, targets[rows], vocabulary).sum()
             hidden_grad[rows] = logits @ weight
-            weight_grad += (logits.T @ hidden[rows])[:vocabulary]
+            if not frozen:
+                weight_grad += (logits.T @ hidden[rows])[:vocabulary]
             if bias is not None:
                 bias_grad += logits.sum(dim=0, dtype=bias_grad.dtype)[:vocabulary]
     return loss, hidden_grad, weight_grad, bias_grad
 
 
-def _outputs(hidden: Tensor, weight: Tensor, *_: Any) -> tuple[Tensor, ...]:
+def _outputs(hidden: Tensor, weight: Tensor, frozen: bool) -> tuple[Tensor, ...]:
     return (
         weight.new_empty(()),
         hidden.new_empty(hidden.shape),
-        weight.new_empty(weight.shape),
+        weight.new_empty(0 if frozen else weight.shape),
         weight.new_empty(len(weight)),
     )
 
 
+def _fake(
+    hidden: Tensor, weight: Tensor, bias: Any, targets: Any, dtype: Any, in_tiles: bool = False, frozen: bool = False
+) -> tuple[Tensor, ...]:
+    return _outputs(hidden, weight, frozen)
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*output[1:3], None if inputs[2] is None else output[3])
+    _, _, bias, *_, frozen = inputs
+    ctx.save_for_backward(output[1], None if frozen else output[2], None if bias is None else output[3])
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
 
 def _gradients(ctx: Any, scale: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-    return *(None if grad is None else grad * scale for grad in ctx.saved_tensors), None, None, None
+    return *(None if grad is None else grad * scale for grad in ctx.saved_tensors), None, None, None, None
 
 
 cross_entropy_op = torch.library.custom_op("lmcli::cross_entropy", loss_and_gradients, mutates_args=())
-cross_entropy_op.register_fake(_outputs)
+cross_entropy_op.register_fake(_fake)
 cross_entropy_op.register_autograd(_gradients, setup_context=_save)
 
 
@@ -134,4 +148,4 @@ def summed_cross_entropy(
     kind = hidden.device.type
     in_tiles = dtype is None and is_plain_cpu(hidden)
     dtype = dtype or (torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else hidden.dtype)
-    return cross_entropy_op(hidden, weight, bias, targets, dtype, in_tiles)[0]
+    return cross_entropy_op(hidden, weight, bias, targets, dtype, in_tiles, not weight.requires_grad)[0]

@@ -1,6 +1,8 @@
 """A model's folder as a whole: its network, its tokenizer, and what lmcli noted of its training."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,16 +11,19 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from lmcli import events
-from lmcli.data.tokenizer import Tokenizer, fingerprint_of
+from lmcli.data.tokenizer import SpecialIds, Tokenizer, fingerprint_of
 from lmcli.data.tokenizer.files import TOKENIZER_FILE
 from lmcli.errors import InputError
 from lmcli.model.config import ModelConfig
+from lmcli.model.files.adapter import Adapter
 from lmcli.model.files.folder import load_network, locate_model, save_network
 from lmcli.model.files.sentence_modules import SentenceModules, read_sentence_modules
 from lmcli.model.network import Network
+from lmcli.store.adapters import holder_of_tokenizer, is_adapter
 from lmcli.store.atomic import read_json, write_bytes
 from lmcli.store.hub import locate
-from lmcli.store.manifest import Manifest, read_finished_manifest
+from lmcli.store.manifest import Manifest, read_finished_manifest, tensors_hash
+from lmcli.store.model_files import ADAPTER_CONFIG_FILE, MODULES_FILE
 
 _UNIGRAM_FILE = "unigram.safetensors"
 # Published models round their embeddings up, or reserve ids: Phi-2 has 1.8% more rows than tokens.
@@ -32,28 +37,49 @@ class StoredModel:
     tokenizer: Tokenizer
     network: Network
     manifest: Manifest | None  # None for a model that lmcli did not make
+    adapter: Adapter | None = None  # if that is what the folder holds
 
     @classmethod
     def open(cls, model: str | Path, tokenizer: str | Path | None = None) -> Self:
         """A `tokenizer` that is named must be the model's own."""
         folder = locate_model(model)
         manifest = read_finished_manifest(folder)
-        if manifest is not None and manifest.kind not in ("model", "checkpoint"):
+        if manifest is not None and manifest.kind not in ("model", "adapter", "checkpoint"):
             article = "an" if manifest.kind == "export" else "a"
             raise InputError(f"is {article} {manifest.kind} folder, and --model needs a model.", folder)
-        own = Tokenizer.load(folder)
+        adapter = Adapter(folder) if is_adapter(folder) else None
+        if adapter is None and (folder / ADAPTER_CONFIG_FILE).is_file():
+            events.warn(
+                f"{model} holds a whole model, so the adapter beside it is not applied. "
+                "If the model does not include the adapter yet, move the adapter to a folder of its own and name that."
+            )
+        own = Tokenizer.load(holder_of_tokenizer(folder))
         if tokenizer is not None and Tokenizer.load(locate(tokenizer, weights=False)).fingerprint != own.fingerprint:
             raise InputError(
                 f"the model {model} was trained with another tokenizer than {tokenizer}, whose ids would mean "
                 "nothing to it. Leave out --tokenizer, or leave out --model to train from scratch."
             )
-        network = load_network(folder)
+        network = adapter.network() if adapter else load_network(folder)
         _check_belonging(folder, own, network.config.vocab_size, manifest)
-        return cls(str(model), folder, own, network, manifest)
+        return cls(str(model), folder, own, network, manifest, adapter)
 
     @property
     def config(self) -> ModelConfig:
         return self.network.config
+
+    @property
+    def base(self) -> Path:
+        """The folder of the whole weights."""
+        return self.adapter.base if self.adapter else self.folder
+
+    @cached_property
+    def base_hash(self) -> str:
+        return tensors_hash(self.base)
+
+    @property
+    def weights_hash(self) -> str:
+        """By which a resumed run knows the model that it started from."""
+        return f"{self.base_hash}+{self.adapter.fingerprint}" if self.adapter else self.base_hash
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -61,7 +87,8 @@ class StoredModel:
 
     @property
     def sentence_modules(self) -> SentenceModules | None:
-        return read_sentence_modules(self.folder)
+        has_own = self.manifest or (self.folder / MODULES_FILE).is_file()
+        return read_sentence_modules(self.folder if has_own else self.base)
 
     @property
     def context(self) -> int:
@@ -107,9 +134,14 @@ def _check_belonging(folder: Path, tokenizer: Tokenizer, row_count: int, manifes
 
 
 def write_model(
-    folder: Path, network: Network, tokenizer: Tokenizer, context: int, counts: np.ndarray | None = None
+    folder: Path,
+    network: Network,
+    tokenizer: Tokenizer,
+    context: int,
+    counts: np.ndarray | None = None,
+    save: Callable[[Network, Path, SpecialIds], None] = save_network,
 ) -> None:
-    save_network(network, folder, tokenizer.special)
+    save(network, folder, tokenizer.special)
     tokenizer.save(folder, max_length=context)
     if counts is not None:
         write_bytes(folder / _UNIGRAM_FILE, safetensors.numpy.save({"counts": counts}))

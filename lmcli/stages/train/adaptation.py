@@ -16,6 +16,7 @@ from lmcli.model.files.stored import StoredModel
 from lmcli.model.init.weights import add_tokens, new_network, with_new_heads
 from lmcli.model.network import Network
 from lmcli.options.training import FinetuneOptions
+from lmcli.store.adapters import holder_of_tokenizer
 from lmcli.tasks.supervised.common.delimiters import delimited_tokenizer, is_delimited
 from lmcli.tasks.supervised.common.fitted_head import straighten_pooler
 from lmcli.training.planning.finetuning_recipes import PAPER_LM_WEIGHT
@@ -92,9 +93,9 @@ class Adaptation:
         if self.source.config.kind != "decoder":
             return own, {}
         # A kept head goes on reading the token that it knows, and a frozen model could not learn new ones.
-        may_add = self._kept_outputs is None and not self.options.freeze
+        may_add = self._kept_outputs is None and not (self.options.freeze or self.options.lora)
         if self.task_head not in ("token", "lm") and not self.plain and (may_add or is_delimited(own)):
-            return delimited_tokenizer(self.source.folder, own) if may_add else (own, {})
+            return delimited_tokenizer(holder_of_tokenizer(self.source.folder), own) if may_add else (own, {})
         # A published decoder's template has nothing between the texts of a pair, and often no pad token.
         return own.with_template("decoder"), {}
 
@@ -132,7 +133,9 @@ class Adaptation:
             return None
         if source.settings.get("fitted_head") and source.config.classifier == "sequence":
             return "mean" if source.config.pooling == "normed_mean" else "cls"
-        return declared.pooling if declared and declared.pooling in ("mean", "cls") and self.head_is_new else None
+        # peft can add the block that takes the mean to a BERT, and to no other encoder.
+        usable = ("cls",) if self.options.lora and source.config.family != "bert" else ("mean", "cls")
+        return declared.pooling if declared and declared.pooling in usable and self.head_is_new else None
 
     @property
     def fits_head(self) -> bool:

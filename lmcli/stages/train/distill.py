@@ -29,7 +29,6 @@ from lmcli.stages.api import command
 from lmcli.stages.inputs import newest_model
 from lmcli.stages.on_ranks import run_placed
 from lmcli.stages.train.finetune import Finetuning
-from lmcli.store.manifest import tensors_hash
 from lmcli.tasks.own_data import content_hash, own_split
 from lmcli.tasks.registry import check_flags, task_of_model
 from lmcli.tasks.supervised.common.base import SupervisedTask, TaskSettings
@@ -72,7 +71,7 @@ class _Distilling(Finetuning):
         super().__init__(as_finetuning, placement)
         if self.versions > 1 and options.recipe == "fast":  # with fewer repeats, there is less to learn by heart
             self.recipe = replace(self.recipe, lr=2 * self.recipe.lr)
-        self.contents |= {"the training data": self._texts_hash, "the teacher": tensors_hash(self.teacher.folder)}
+        self.contents |= {"the training data": self._texts_hash, "the teacher": self.teacher.weights_hash}
         self.contents |= {"the student's depth": str(self.source.config.layers), "--copies": str(self.versions - 1)}
         self.contents |= {} if self._scored_on else {"the dev data": None}  # its labels may round otherwise
         self.inputs |= dict.fromkeys(

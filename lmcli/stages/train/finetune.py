@@ -32,7 +32,7 @@ from lmcli.stages.train.calibrating import Calibration, HeldOutAnswers, fold_int
 from lmcli.stages.train.resuming import identity_of, runs_with_flags
 from lmcli.stages.train.training_run import TrainingRun
 from lmcli.stages.train.trials import cross_validate, over_seeds, scores_of_seed
-from lmcli.store.manifest import file_hash, tensors_hash
+from lmcli.store.manifest import file_hash
 from lmcli.store.single_file import OutputFile
 from lmcli.store.workspace import cache_folder
 from lmcli.tasks.base import BatchRunner, Example
@@ -59,6 +59,7 @@ def finetune(options: FinetuneOptions) -> TrainingResult:
 class Finetuning(TrainingRun):
     options: FinetuneOptions
     spec: type[SupervisedTask]
+    source: StoredModel
     learns_from_labels = True
     examples_noun = "texts"
     versions = 1  # of each text among the examples; a pass over its altered copies stands for as many epochs
@@ -95,7 +96,7 @@ class Finetuning(TrainingRun):
             "the training data": content_hash(self.train),
             "the dev data": content_hash(self.dev),
             "the tokenizer": self.tokenizer.fingerprint,
-            "the starting model": tensors_hash(self.source.folder),
+            "the starting model": self.source.weights_hash,
         }
 
     def _edition_of_reading(self) -> int:

@@ -12,6 +12,7 @@ _POOLING_BLOCK = (
     "One more layer is stored, which only takes the mean of the tokens, so that transformers gives the same scores. "
     "Drop it before you use the model for single tokens there. "
 )
+_LORA = "It was trained with LoRA of rank {rank} and then merged. `adapter/` has the adapter alone, in peft's format. "
 
 
 def write_model_card(
@@ -33,6 +34,7 @@ def write_model_card(
         f"{config.layers} layers of width {config.width}, {result['parameters']:,} parameters, for texts of up to "
         f"{settings['context']} tokens. Trained with lmcli from {origin}, for {result['steps']:,} steps "
         f"({result['tokens']:,} tokens). "
+        + (_LORA.format(rank=settings["lora"]) if "lora" in settings else "")
         + _POOLING_BLOCK * (config.pooling == "normed_mean")
         + "`lmcli.json` has every setting.",
         *(("", f"Labels: {json.dumps(config.labels, ensure_ascii=False)}") if config.labels else ()),

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+
 from lmcli import events
 from lmcli.data.files.names import lasting_name
 from lmcli.data.order import Order
@@ -34,7 +36,6 @@ from lmcli.stages.on_ranks import run_placed
 from lmcli.stages.train.pretrain_inputs import corpus_or_origins, open_texts, pretraining_tokenizer, sweep_around
 from lmcli.stages.train.resuming import identity_of, runs_with_flags
 from lmcli.stages.train.training_run import TrainingRun
-from lmcli.store.manifest import tensors_hash
 from lmcli.tasks.base import Example
 from lmcli.tasks.objectives import OBJECTIVES
 from lmcli.tasks.pretraining.common.base import PretrainingTask
@@ -63,6 +64,7 @@ def pretrain(options: PretrainOptions) -> TrainingResult:
 class _Pretraining(TrainingRun):
     options: PretrainOptions
     spec: type[PretrainingTask]
+    counts: np.ndarray
 
     def __init__(self, options: PretrainOptions, placement: Placement):
         objective, sources = options.objective, as_names(options.corpus)
@@ -106,7 +108,7 @@ class _Pretraining(TrainingRun):
         self.contents = {
             "the tokenizer": self.tokenizer.fingerprint,
             **texts.contents,
-            "the starting model": tensors_hash(self.source.folder) if self.source else None,
+            "the starting model": self.source.weights_hash if self.source else None,
         }
 
     def _shape(self, size: Shape) -> dict[str, Any]:

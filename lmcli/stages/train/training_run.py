@@ -6,25 +6,31 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from lmcli import events
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError, Interrupted, LmcliError
 from lmcli.model.config import ModelConfig
+from lmcli.model.files.adapter_writer import AdapterWriter
+from lmcli.model.files.stored import StoredModel, write_model
+from lmcli.model.lora import merge_lora, unload_lora
 from lmcli.model.network import Network
 from lmcli.model.placement import Placement
 from lmcli.options.training import TrainingOptions
 from lmcli.runtime.device import fork_rng
 from lmcli.runtime.signals import StopRequest, handling_stop_signals
+from lmcli.stages.train.low_rank import adapt, lora_settings
 from lmcli.stages.train.model_card import write_model_card
 from lmcli.stages.train.resuming import find_earlier_run, identity_of, resume_command
 from lmcli.store.manifest import Manifest
 from lmcli.store.output import Output, check_output, result_line
+from lmcli.store.ownership import ADAPTER
 from lmcli.tasks.base import Task
 from lmcli.training.checkpoints import prune
 from lmcli.training.gradients import micro_batch_tokens
@@ -49,12 +55,15 @@ class TrainingRun(ABC):
 
     spec: type[Task]
     tokenizer: Tokenizer
+    source: StoredModel | None
+    counts: np.ndarray | None = None  # of each token in a corpus
     origin: Path  # the folder of the tokenizer or model that the run starts from
     inputs: dict[str, str]  # path -> hash, for the manifest
     contents: dict[str, str | None]  # role -> hash, for --resume
 
     def __init__(self, options: TrainingOptions, placement: Placement):
         self.task, self.options, self.placement = self.spec.name, options, placement
+        self.lora: int | None = getattr(options, "lora", None)
         self._leave_at = time.monotonic() + float(options.stop_after or math.inf)
         placement.ranks.from_leader(lambda: check_output(options.out, options.overwrite, options.resume))
 
@@ -102,7 +111,10 @@ class TrainingRun(ABC):
         return grown(recipe, busy, useful_tokens, length) if busy else recipe
 
     def plan(self, recipe: Recipe, config: ModelConfig, steps: int | None, **rest: Any) -> dict[str, Any]:
-        options = self.options
+        options, recipe = self.options, recipe.for_lora() if self.lora else recipe
+        capacity = options.micro_batch_tokens or micro_batch_tokens(
+            config, self.placement.hardware.device, bool(self.lora)
+        )
         plan = TrainingPlan(
             steps=steps,
             seconds=None if options.time is None else float(options.time),
@@ -116,7 +128,8 @@ class TrainingRun(ABC):
             beta2=recipe.beta2,
             epsilon=recipe.epsilon,
             segment_lr_scale=recipe.segment_scale(options.lr or recipe.lr),
-            micro_batch_tokens=options.micro_batch_tokens or micro_batch_tokens(config, self.placement.hardware.device),
+            whole_lr_scale=recipe.whole_lr_scale,
+            micro_batch_tokens=capacity,
             log_every=options.log_every or (1 if steps and steps <= 100 else 10),
             **rest,
         )
@@ -145,8 +158,11 @@ class TrainingRun(ABC):
         )
         return settings | {"hardware": hardware, "compile": compiling}
 
+    def _lora_settings(self) -> dict[str, Any]:
+        return lora_settings(self.lora, self.source, self.options.out) if self.lora and self.source else {}
+
     def _new_settings(self) -> dict[str, Any]:
-        settings = {"task": self.task, "recipe": self.options.recipe, **self.settle()}
+        settings = {"task": self.task, "recipe": self.options.recipe, **self._lora_settings(), **self.settle()}
         self._announce(settings)
         return self._with_hardware(settings)
 
@@ -169,7 +185,7 @@ class TrainingRun(ABC):
                 events.note(f"{out} has already finished.")
                 prune(out, max(options.keep_checkpoints, manifest.settings["keep_checkpoints"]))
                 return {"result": result_line(out, manifest)}
-            manifest.settings = self._with_hardware(manifest.settings)
+            manifest.settings = self._with_hardware(manifest.settings | self._lora_settings())
         manifest.settings["keep_checkpoints"] = options.keep_checkpoints
         output = Output(out, self.task, manifest, options.overwrite, earlier is not None, self.origin)
         self._output = stack.enter_context(output)
@@ -195,12 +211,17 @@ class TrainingRun(ABC):
 
     def _finish(self, loop: TrainingLoop) -> dict[str, Any]:
         output, job, state = self._output, loop.job, loop.state
+        if self.lora:
+            job.write_model(output.folder / ADAPTER)
+            unload_lora(job.network)
         result = {"task": self.task, "metrics": state.kept_metrics, "parameters": job.network.parameter_count}
         result |= {"steps": state.step, "kept_step": state.kept_step, "tokens": state.tokens}
         result["seconds"] = round(state.seconds, 1)
         result |= self.more_results(job.network)
         loop.log.flush()
-        job.write_model(output.folder)
+        self._write_whole_model(output.folder)
+        if self.lora:
+            replace(output.manifest, kind="adapter", finished=True, result=result).write(output.folder / ADAPTER)
         write_model_card(output.folder, job.network.config, self.spec.pipeline, output.manifest.settings, result)
         return output.finish(result)
 
@@ -221,8 +242,21 @@ class TrainingRun(ABC):
         prune(output.path, keep)
         return line
 
+    def _with_lora(self, job: TrainingJob, source: StoredModel, settings: dict[str, Any]) -> TrainingJob:
+        """The job's checkpoints are then adapters."""
+        adapt(job.network, source, settings, self.placement.hardware.dtype)
+        save = AdapterWriter(source.base, source.adapter, settings["lora"]).save
+
+        def write(folder: Path) -> None:
+            write_model(folder, job.network, self.tokenizer, settings["context"], self.counts, save)
+
+        return replace(job, write_model=write)
+
     def loop(self, settings: dict[str, Any], saving: Saving) -> TrainingLoop:
         job = self.job(settings)
+        self._write_whole_model = job.write_model
+        if self.lora and self.source:
+            job = self._with_lora(job, self.source, settings)
         self.placement.place(job.network, settings["hardware"])
         job.network.transformer.recompute_activations = self.options.activation_checkpointing
         loop = TrainingLoop(job, TrainingPlan(**settings["plan"]), saving, self.placement.ranks)
@@ -233,7 +267,7 @@ class TrainingRun(ABC):
         if compiling["used"]:
             events.note(f"Step: compiled ({compiling['reason']}). The first one waits for the compiler.")
             loop.compile()
-        elif loop.network.device.type == "cuda":
+        elif loop.network.device.type == "cuda" or compiling["requested"] == "on":
             events.note(f"Step: eager ({compiling['reason']}).")
 
     @classmethod
@@ -270,5 +304,6 @@ class TrainingRun(ABC):
             with handling_stop_signals(stop := StopRequest(impatient=ranks.count == 1)):
                 outcome = loop.run(stop)
                 if outcome.finished:
+                    merge_lora(loop.network)  # so that the last scores are the merged model's own
                     self.after_training(loop, settings)
                 return ranks.from_leader(lambda: self._close(loop, outcome))

@@ -23,11 +23,12 @@ from lmcli.options.viewing import InspectOptions
 from lmcli.reporting.facts.corpus import corpus_facts, shard_facts
 from lmcli.reporting.facts.data import TASK_OF_SHAPE, data_facts
 from lmcli.reporting.facts.lengths import Ruler
-from lmcli.reporting.facts.model import run_facts, stored_facts
+from lmcli.reporting.facts.model import model_entries, run_facts, stored_facts
 from lmcli.reporting.facts.tokenizer import split_texts, tokenizer_facts
 from lmcli.reporting.runs import RUN_KINDS, Run, stages_in
 from lmcli.stages.api import command
 from lmcli.stages.inputs import tokenizer_folder
+from lmcli.store.adapters import holder_of_tokenizer, is_adapter
 from lmcli.store.atomic import read_json
 from lmcli.store.hub import locate
 from lmcli.store.manifest import MANIFEST_FILE, Manifest, read_manifest
@@ -64,6 +65,8 @@ def inspect(options: InspectOptions) -> Result:
 
 def _is_model(folder: Path) -> bool:
     """A folder of data may have a config.json too."""
+    if is_adapter(folder):
+        return True
     return (folder / CONFIG_FILE).is_file() and (
         (folder / WEIGHTS_FILE).is_file() or "model_type" in read_json(folder / CONFIG_FILE)
     )
@@ -108,7 +111,7 @@ def _folder(folder: Path, options: InspectOptions) -> tuple[str, Result]:
     else:
         trained = {"corpus": manifest.settings.get("corpus"), **manifest.result} if manifest else {}
         return kind, {"finished": True, **trained, **tokenizer_facts(folder, texts or [_SAMPLE_TEXT])}
-    return kind, facts | ({"texts": split_texts(Tokenizer.load(folder), texts)} if texts else {})
+    return kind, facts | ({"texts": split_texts(Tokenizer.load(holder_of_tokenizer(folder)), texts)} if texts else {})
 
 
 def _stage(folder: Path, manifest: Manifest) -> Result:
@@ -139,9 +142,10 @@ def _ruler(options: InspectOptions) -> Ruler | None:
             raise InputError("--max-length counts tokens, so it needs --model or --tokenizer.")
         return None
     folder = locate(options.model, weights=False)
-    if not (folder / CONFIG_FILE).is_file():
+    if not ((folder / CONFIG_FILE).is_file() or is_adapter(folder)):
         raise InputError("holds no finished model. Name one or its checkpoint, or give --tokenizer.", options.model)
-    config, manifest, tokenizer = stored_config(folder), read_manifest(folder), Tokenizer.load(folder)
+    config, manifest = model_entries(folder)[0], read_manifest(folder)
+    tokenizer = Tokenizer.load(holder_of_tokenizer(folder))
     settings = manifest.settings if manifest else {}
     # A fine-tuned model reads texts as it did in training; a language model takes all the context it knows.
     limit = settings.get("max_length" if "data" in settings else "context") or config.max_length

@@ -23,6 +23,7 @@ class TrainingPlan:
     epsilon: float
     clip_norm: float = 1.0
     segment_lr_scale: float = 1.0
+    whole_lr_scale: float = 1.0  # under LoRA, for the weights that are trained whole
     micro_batch_tokens: int
     log_every: int
     evaluate_every: int | None  # steps; None is at each tenth of the run

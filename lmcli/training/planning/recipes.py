@@ -1,11 +1,12 @@
 """The default settings of each recipe, for a model of a given width."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 from lmcli.training.planning.plan import Decay
 
 _MOST_SEGMENT_LR = 3e-3
+_LORA_LR_GAIN, _MOST_LORA_LR = 10, 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +24,18 @@ class Recipe:
     dropout: float = 0.1
     mask_rate: float = 0.15
     segment_lr_scale: float = 1.0
+    whole_lr_scale: float = 1.0
     most_batch_growth: int = 1  # on GPUs, as long as the run keeps `fewest_steps`
     fewest_steps: int = 2000
 
     def segment_scale(self, lr: float) -> float:
         """Less than `segment_lr_scale` where that would make the segments drown the tokens."""
-        return max(1.0, min(self.segment_lr_scale, _MOST_SEGMENT_LR / lr))
+        return max(1.0, min(self.segment_lr_scale, _MOST_SEGMENT_LR / (lr * self.whole_lr_scale)))
+
+    def for_lora(self) -> Self:
+        """Factors need a higher rate than whole weights, which keep their usual one."""
+        lr = max(self.lr, min(_MOST_LORA_LR, _LORA_LR_GAIN * self.lr))
+        return replace(self, lr=lr, whole_lr_scale=self.lr / lr)
 
     def warmup(self, steps: int | None) -> float:
         """A short run scales the warm-up to its length."""
