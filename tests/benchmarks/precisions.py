@@ -26,7 +26,7 @@ def _quantise_onnx(exact, quick):
     return partial(quantize_dynamic, exact, quick, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
 
 
-def _convert(model, folder):
+def convert_for_ctranslate2(model, folder):
     from ctranslate2.converters import TransformersConverter
 
     quiet_transformers()
@@ -57,7 +57,7 @@ def classifying(folder, options):
     data_path("sst2")
     exact, quick, converted = (str(folder / name) for name in ("fp32.onnx", "int8.onnx", "ctranslate2"))
     alone(partial(_quantise_onnx, exact, quick))
-    alone(partial(_convert, MODEL, converted))
+    alone(partial(convert_for_ctranslate2, MODEL, converted))
     contestants = {OWN: partial(own_loaded_run, MODEL)}
     contestants |= {f"lmcli in {own}": partial(own_loaded_run, MODEL, own) for own in _other_precisions()}
     for size in PEER_BATCHES:
@@ -102,7 +102,7 @@ def _ctranslate2_completing_run(folder):
 
 
 def generating(folder, options):
-    alone(partial(_convert, generation.MODEL, str(folder / "ctranslate2")))
+    alone(partial(convert_for_ctranslate2, generation.MODEL, str(folder / "ctranslate2")))
     contestants = {OWN: partial(_completing_run, "int8")}
     contestants |= {f"lmcli in {own}": partial(_completing_run, own) for own in _other_precisions()}
     contestants["CTranslate2"] = partial(_ctranslate2_completing_run, str(folder / "ctranslate2"))

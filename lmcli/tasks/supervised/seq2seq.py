@@ -65,7 +65,7 @@ class Seq2Seq(SupervisedTask):
         assert isinstance(options, InferenceOptions)
         writer = task.completion = Completion.of(model, replace(options, task=cls.name, max_length=task.max_length))
         writer.decoding = replace(writer.decoding, end_ids=tuple({*writer.decoding.end_ids, task._layout.end}))
-        task._system = writer.system
+        task._system, task.samples = writer.system, writer.samples
         if model.settings.get("task") == cls.name:
             task._as_trained = ReadOptions.of_run(model.settings)
         return task
