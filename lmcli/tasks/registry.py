@@ -58,13 +58,14 @@ def task_of_model(asked: str | None, model: "StoredModel", command: str) -> "typ
 
 def check_flags(kinds: "Sequence[type[Task]]", options: "Options", command: str) -> None:
     """Refuse a flag that none of a task's `kinds` takes, or warn of it."""
+    from lmcli.tasks.prompting.entailment import EntailedLabel
     from lmcli.tasks.prompting.plan import PromptedChoice, PromptedLabel
 
     for option in options.given():
         if option.flag.misfit is None or any(option.name in kind.flags for kind in kinds):
             continue
         others = [kind for task in tasks_of(command) for kind in task.kinds()]
-        others += [] if command == "finetune" else [PromptedLabel, PromptedChoice]
+        others += [] if command == "finetune" else [PromptedLabel, PromptedChoice, EntailedLabel]
         takers = ", ".join(kind.variant or kind.name for kind in others if option.name in kind.flags)
         here = kinds[0].variant or kinds[0].name
         misfit = f"{option.spelled} belongs to {takers}, and the task here is {here}."
