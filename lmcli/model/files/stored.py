@@ -60,7 +60,7 @@ class StoredModel:
                 "nothing to it. Leave out --tokenizer, or leave out --model to train from scratch."
             )
         network = adapter.network() if adapter else load_network(folder)
-        _check_belonging(folder, own, network.config.vocab_size, manifest)
+        _check_belonging(folder, own, network.config, manifest)
         return cls(str(model), folder, own, network, manifest, adapter)
 
     @property
@@ -117,10 +117,13 @@ def _written_fingerprint(folder: Path) -> str | None:
         return None
 
 
-def _check_belonging(folder: Path, tokenizer: Tokenizer, row_count: int, manifest: Manifest | None) -> None:
+def _check_belonging(folder: Path, tokenizer: Tokenizer, config: ModelConfig, manifest: Manifest | None) -> None:
     """lmcli's own models note their tokenizer. Of the others, only the sizes can tell."""
     sizes = f"its tokenizer has {tokenizer.vocab_size:,} tokens and its weights"
-    if tokenizer.vocab_size > row_count:
+    row_count = config.vocab_size
+    # bart-large-cnn has no row for its last token, the mask, which no text can spell.
+    lacks_mask = config.kind == "encoder-decoder" and tokenizer.special.mask == row_count
+    if tokenizer.vocab_size > row_count + lacks_mask:
         raise InputError(f"{sizes} only {row_count:,}: they do not belong together.", folder)
     trained_with = manifest.settings.get("identity", {}).get("the tokenizer") if manifest else None
     if trained_with is None:
