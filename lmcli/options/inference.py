@@ -81,7 +81,8 @@ class InferenceOptions(GenerationOptions, shared.HeadOptions):
         str | None, prompt_flag("TEMPLATE", "Answer with no training, such as 'Review: {text}\\nIt was {label}'.")
     ] = None
     label_words: Annotated[
-        str | None, prompt_flag("WORDS", "The word for each label, such as 0=terrible,1=great. Default: the label.")
+        str | None,
+        prompt_flag("WORDS", "Each label's word, such as 0=bad,1=good, for a prompt or an entailment model."),
     ] = None
     shots: Annotated[
         str | int | None, prompt_flag("K", "Solved examples before each question. eval takes a list, such as 0,1,4,16.")
