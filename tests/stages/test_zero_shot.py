@@ -379,7 +379,7 @@ def test_published_t5(name):
 @pytest.mark.hub
 @pytest.mark.slow
 def test_published_bart_fills_a_gap():
-    name, words = "facebook/bart-large-cnn", ["great", "unwatchable"]
+    name, words = "facebook/bart-base", ["great", "unwatchable"]
     found = log_probs(model=name, text="A dull film.", prompt="{text} It was {label}.", label_words=",".join(words))
     assert found == [
         pytest.approx({word: in_a_gap(name, "A dull film. It was", word, ".") for word in words}, abs=1e-3)

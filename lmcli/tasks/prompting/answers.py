@@ -9,6 +9,7 @@ import numpy as np
 from lmcli.data.packing import fill_batches
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
+from lmcli.model.config import ModelConfig
 from lmcli.model.network import Network
 from lmcli.tasks.base import BatchRunner, Example, read_target_scores
 from lmcli.tasks.prompting.blanks import Blank, Blanks, shared_length
@@ -49,12 +50,13 @@ class _Options:
 class EncoderDecoderBlanks(Blanks):
     """An option that ends the text is the decoder's whole answer. One within it fills a gap, as in pretraining."""
 
-    def __init__(self, tokenizer: Tokenizer, decoder_start: int):
+    def __init__(self, tokenizer: Tokenizer, config: ModelConfig):
         super().__init__(tokenizer)
-        self._start = decoder_start
+        self._start = config.decoder_start
         special = {tokenizer.token(index): index for index in tokenizer.special_ids.tolist()}
         self._sentinels = [special[name] for name in _SENTINELS] if special.keys() >= {*_SENTINELS} else []
-        self._gap = self._sentinels[0] if self._sentinels else tokenizer.special.mask
+        gap = self._sentinels[0] if self._sentinels else tokenizer.special.mask
+        self._gap = gap if gap is not None and gap < config.vocab_size else None  # bart-large-cnn has no row for <mask>
 
     def problem(self, after: str) -> str | None:
         if after.strip() and self._gap is None:

@@ -61,7 +61,7 @@ class Questions:
 
 def _blanks_for(config: ModelConfig, tokenizer: Tokenizer, max_length: int, opening: str) -> Blanks:
     if config.kind == "encoder-decoder":
-        return EncoderDecoderBlanks(tokenizer, config.decoder_start)
+        return EncoderDecoderBlanks(tokenizer, config)
     return DecoderBlanks(tokenizer, max_length, opening) if config.kind == "decoder" else EncoderBlanks(tokenizer)
 
 
