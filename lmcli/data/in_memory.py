@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lmcli import events
-from lmcli.data.records import TOKEN_NAMES
+from lmcli.data.records import TOKEN_NAMES, TURN_NAMES
 from lmcli.errors import InputError
 from lmcli.store.json_lines import encoded, json_line
 
@@ -55,8 +55,10 @@ def _is_list(value: Any) -> bool:
 
 
 def _is_columns(data: Any) -> bool:
-    """A dict of lists, such as a slice of a data set. One sentence's tokens and tags look the same."""
+    """A dict of lists, such as a slice of a data set. One sentence's tokens, or one chat's turns, look the same."""
     if not (isinstance(data, Mapping) and data and all(map(_is_list, data.values()))):
+        return False
+    if any(isinstance(turn, Mapping) for name in TURN_NAMES for turn in data.get(name, ())):
         return False
     return not any(isinstance(word, str) for name in TOKEN_NAMES for word in data.get(name, ()))
 

@@ -10,6 +10,7 @@ from lmcli.errors import InputError
 # "tagged": words with entity tags, or a text with character spans. "words": words with any label each.
 # "qa": a question about a text. "choice": a text and its options, with the right one's index as the label.
 # "target": a text and the text that answers it.
+TURN_NAMES = ("messages", "conversations", "conversation")
 TOKEN_NAMES = ("tokens", "words")  # of the field that holds a sentence's words
 Shape = Literal["text", "scored", "tagged", "words", "qa", "choice", "target"]
 

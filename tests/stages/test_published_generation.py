@@ -13,7 +13,7 @@ from lmcli.model.generation.batch import Request, generate
 pytestmark = pytest.mark.hub
 ASKED = [
     "translate English to German: The house is wonderful.",
-    "translate English to French: After the storm, the fishermen mended their nets on the quay and waited for the tide.",
+    "translate English to French: After the storm, the fishermen mended their nets and waited for the tide.",
     "summarize: The council met on Tuesday to discuss the bridge. It has been closed since March, and the repairs "
     "will cost two million pounds. Residents say that the detour adds an hour to their day.",
     "Is the sky blue?",

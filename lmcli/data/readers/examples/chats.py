@@ -5,10 +5,9 @@ from typing import Any
 from lmcli.data.readers.columns import field, first_field
 from lmcli.data.readers.source import Row, Source
 from lmcli.data.readers.values import structured
-from lmcli.data.records import Record
+from lmcli.data.records import TURN_NAMES, Record
 from lmcli.errors import InputError
 
-TURN_NAMES = ("messages", "conversations", "conversation")
 _ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant")
 
 
