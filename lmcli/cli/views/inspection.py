@@ -135,8 +135,11 @@ def _shape(result: Result) -> str:
     shape = result.get("shape", {})
     if "causal" not in shape:
         return shape and f"{result['family']}, {shape['layers']} x {shape['width']}"
+    kind, layers = "decoder" if shape["causal"] else "encoder", shape["layers"]
+    if "encoder_layers" in shape:
+        kind, layers = "encoder-decoder", f"({shape['encoder_layers']} + {layers})"
     return (
-        f"{result['family']} {'decoder' if shape['causal'] else 'encoder'}, {shape['layers']} x {shape['width']}, "
+        f"{result['family']} {kind}, {layers} x {shape['width']}, "
         f"{counted(shape['attention_heads'], 'head')}, {shape['max_length']:,} positions"
     )
 

@@ -45,6 +45,9 @@ def read_tokenizer(folder: Path) -> tuple[Backend, dict[str, Any]]:
         raise InputError(f"has damaged tokenizer settings ({error}). Fetch them again.", folder) from error
     if backend.post_processor is None and not (folder / TOKENIZER_FILE).is_file():
         backend.post_processor = _classic_processor(backend, settings)
+    if model_type == "t5" and isinstance(marking := backend.pre_tokenizer, pre_tokenizers.Metaspace):
+        # Flan-T5's file would make a token of a space at a text's end, which SentencePiece and transformers drop.
+        backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), marking])
     if model_type == "distilbert":  # BERT's tokenizer on a model with no segment embeddings
         settings["model_input_names"] = ["input_ids", "attention_mask"]
     kept = {"model_input_names": (list,), "model_max_length": (int,), "chat_template": (str, list)}

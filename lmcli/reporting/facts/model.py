@@ -51,6 +51,7 @@ def parameter_count(folder: Path, config: ModelConfig) -> int | None:
     shapes = _tensor_shapes(folder)
     output = FAMILIES[config.family].heads["lm"].names["lm_output"]
     twins = [f"{output}.bias", *([f"{output}.weight"] if config.tied else [])]
+    twins += [name for name in shapes if name.removesuffix(".weight").endswith(FAMILIES[config.family].token_copies)]
     copies = Counter(shapes.values())
     own = (shape for name, shape in shapes.items() if name not in twins or copies[shape] == 1)
     return sum(map(math.prod, own)) or None
@@ -68,7 +69,8 @@ def stored_facts(folder: Path) -> dict[str, Any]:
     facts = {
         "family": config.family,
         "architectures": entries.get("architectures") or [],
-        "shape": {name: getattr(config, name) for name in _SHAPE},
+        "shape": {name: getattr(config, name) for name in _SHAPE}
+        | ({"encoder_layers": config.encoder_layers} if config.encoder_layers else {}),
         "parameters": parameter_count(folder, config),
     }
     if is_adapter(folder):  # the parameters are then its own, and the base's class and labels may not be

@@ -25,6 +25,9 @@ NAMES = [
     "FacebookAI/xlm-roberta-base",
     "answerdotai/ModernBERT-base",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "google-t5/t5-small",
+    "google/flan-t5-small",
+    "facebook/bart-large-cnn",
 ]
 FILES = ["config.json", "tokenizer*.json", "vocab.*", "merges.txt", "*_tokens*.json", "chat_template.jinja"]
 TEXTS = [
@@ -63,7 +66,7 @@ def test_ids_agree_as_published_and_as_saved(name, tmp_path):
     folder = download(name)
     ours = Tokenizer.load(folder)
     published = assert_agree(ours, folder)
-    if ours.special.mask is None:
+    if ours.special.mask is None and "t5" not in name:
         ours = ours.with_template("decoder")
     ours.save(tmp_path)
     shutil.copy(folder / "config.json", tmp_path)
@@ -82,7 +85,8 @@ def test_ids_agree_without_tokenizer_json(name, tmp_path):
 def test_text_handling_holds_for_every_family(name, monkeypatch):
     tokenizer = Tokenizer.load(download(name))
     typed = " ".join(map(tokenizer.token, tokenizer.special_ids))
-    assert not set(tokenizer.encode_ids([typed])[0]) & set(tokenizer.special_ids)
+    unspellable = {tokenizer.special.unk} if "t5" in name else set()  # it has no <
+    assert set(tokenizer.encode_ids([typed])[0]) & set(tokenizer.special_ids) == unspellable
 
     words = ["Zyxwell", "unpronounceably", "saw", "Kyrgyzstan"]
     ids, first_pieces = tokenizer.encode_words([words])[0]
