@@ -179,6 +179,15 @@ def test_the_checkpoint_with_the_lowest_loss_is_kept(bases, pairs, tmp_path):
     assert result["kept_step"] < 9
 
 
+@pytest.mark.parametrize(("name", "lora"), [("t5", None), ("chat", 2)])
+def test_a_stopped_run_ends_as_a_whole_one_does(bases, name, lora, pairs, tmp_path):
+    training = QUICK | {"model": bases[name], "lora": lora, "steps": 3}
+    whole = lmcli.finetune("seq2seq", pairs, **training)
+    assert lmcli.finetune("seq2seq", pairs, out=tmp_path / "a", stop_after=1e-6, **training)["kind"] == "checkpoint"
+    assert lmcli.finetune("seq2seq", pairs, out=tmp_path / "a", resume=True, **training)["metrics"] == whole["metrics"]
+    assert lmcli.evaluate(model=tmp_path / "a")["metrics"] == pytest.approx(whole["metrics"], rel=1e-4)
+
+
 def test_seq2seq_is_the_default_of_an_encoder_decoder_alone(bases):
     assert [lmcli.load(bases[name]).task for name in ("t5", "bart", "llama", "chat")] == ["seq2seq"] * 2 + ["clm"] * 2
 
@@ -213,3 +222,20 @@ def test_an_encoder_decoder_is_fine_tuned_for_the_tasks_that_it_has_a_head_for(b
             assert lmcli.evaluate(model=result["path"])["metrics"] == pytest.approx(result["metrics"])
     with pytest.raises(InputError, match="no head that labels words"):
         lmcli.finetune("ner", write_entities(tmp_path / "a.conll"), model=bases["t5"], **QUICK)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["google/flan-t5-small", "facebook/bart-base"])
+def test_a_published_model_has_the_loss_of_transformers_with_long_inputs_cut_alike(name, tmp_path):
+    texts = ["A dog runs.", "Two men in orange vests are unloading cotton from an enormous lorry near the harbour."]
+    targets = ["Ein Hund rennt.", "Zwei Männer laden ab."]
+    data = write_records(tmp_path / "a.jsonl", ({"text": a, "target": b} for a, b in zip(texts, targets, strict=True)))
+    scored = lmcli.evaluate(data, model=name, prompt="In German: {text}", max_length=16, max_new_tokens=2, beams=1)
+    inputs = (tokenizer := transformers.AutoTokenizer.from_pretrained(name))(
+        [f"In German: {text}" for text in texts],
+        text_target=targets,
+        **{"padding": True, "truncation": True, "max_length": 16, "return_tensors": "pt"},
+    )
+    inputs["labels"][inputs["labels"] == tokenizer.pad_token_id] = -100
+    theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(name)(**inputs).loss.item()
+    assert scored["metrics"]["loss"] == pytest.approx(theirs, rel=1e-4)
