@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,18 @@ Problem = Literal["single_label_classification", "multi_label_classification", "
 Kind = Literal["encoder", "decoder", "encoder-decoder"]
 Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
 MEAN_GAIN = 1024.0  # of the mean over the first token, in `normed_mean` pooling. More could overflow fp16
+
+
+class RotaryScaling(NamedTuple):
+    """Llama 3's: a pair of channels is slowed by `factor` if it turns under `low` times in `trained_length` positions.
+
+    One that turns over `high` times keeps its speed, and those between are blended.
+    """
+
+    factor: float
+    low: float
+    high: float
+    trained_length: int
 
 
 @dataclass(frozen=True)
@@ -34,25 +46,30 @@ class ModelConfig:
     causal: bool = False  # like `layers`, it describes the decoder where there are two stacks
     encoder_layers: int = 0  # of a stack before this one, which the blocks here attend to
     decoder_start: int = 0  # the id that such a decoder reads first
+    shared_layers: bool = False  # one block serves as every layer
     windows: tuple[int | None, ...] = ()  # for each layer, how far a token sees to either side; () is no limit
     rotary_bases: tuple[float, ...] = ()  # for each layer
+    rotary_scaling: RotaryScaling | None = None
     learned_positions: bool = True  # unless they are rotary
     position_offset: int = 0  # RoBERTa's table starts after its pad id
     position_bias: Literal["distance", "disentangled"] | None = None  # added to attention's scores
-    position_buckets: int = 0  # that the bias sorts distances into
+    position_buckets: int = 0  # that the bias sorts distances into; disentangled: of each direction, or 0 for none
     max_distance: int = 0  # from which they all share the last bucket
     attention_scale: float | None = None  # None: 1 / sqrt(head_size)
     scaled_embeddings: bool = False  # tokens are multiplied by sqrt(width)
+    embedding_width: int = 0  # of the tables, if a projection leads from them to `width`
     segment_count: int = 0
 
     norm: Literal["layer", "rms"] = "layer"
     norm_epsilon: float = 1e-5
     pre_norm: bool = False  # a pre-norm stack also ends with a norm
     embedding_norm: bool = False  # with pre_norm, it stands in for the first block's attention norm
+    qk_norm: bool = False  # each head's queries and keys are normed before they are rotated
     activation: Activation = "gelu"
     gated: bool = False
     norm_bias: bool = True
     attention_bias: bool = True
+    qkv_bias_only: bool = False  # attention's output has none
     mlp_bias: bool = True
 
     dropout: float = 0.0  # on embeddings and residual branches
@@ -97,6 +114,8 @@ class ModelConfig:
             raise InputError(f"rotary positions need an even head size, not {self.head_size}.")
         if self.position_bias == "distance" and not 2 <= self.position_buckets // 2 < self.max_distance:
             raise InputError(f"distances up to {self.max_distance} do not fill {self.position_buckets} buckets.")
+        if self.position_bias == "disentangled" and self.position_buckets // 2 + 1 >= self.max_distance:
+            raise InputError(f"distances up to {self.max_distance} do not fill {self.position_buckets} buckets.")
         if self.decoder_start >= self.vocab_size:
             raise InputError(f"the decoder's first token, {self.decoder_start}, is not in the vocabulary.")
         for name in ("dropout", "attention_dropout", "mlp_dropout", "classifier_dropout"):
@@ -121,6 +140,14 @@ class ModelConfig:
         return replace(self, layers=self.encoder_layers, encoder_layers=0, causal=False)
 
     @property
+    def block_count(self) -> int:
+        return 1 if self.shared_layers else self.layers
+
+    @property
+    def table_width(self) -> int:
+        return self.embedding_width or self.width
+
+    @property
     def has_position_table(self) -> bool:
         return self.learned_positions and not self.rotary_bases
 
@@ -140,8 +167,12 @@ class ModelConfig:
 
     @property
     def can_norm_mean(self) -> bool:
-        """Whether it has BERT's sequence head, which a pooling block can make read the mean."""
-        return "sequence" in self.heads and self.pooler_activation == "tanh" and not (self.causal or self.bilstm_width)
+        """Whether it has BERT's sequence head, which a pooling block can make read the mean.
+
+        That block needs weights of its own, and a position bias would keep it from attending to all tokens alike.
+        """
+        is_unfit = self.causal or self.bilstm_width or self.shared_layers or self.position_bias
+        return "sequence" in self.heads and self.pooler_activation == "tanh" and not is_unfit
 
     @property
     def classifier(self) -> Head | None:

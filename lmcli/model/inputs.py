@@ -24,6 +24,7 @@ class Inputs:
     layouts: list[Layout]  # one for each layer
     cache: Tensor | None = None  # [layers, 2, keys, key_value_heads, head_size]
     cache_places: Tensor | None = None  # [tokens], where in the cache each token goes
+    reach: int | None = None  # no two tokens of a sequence are further apart. None where a graph must not know it
     # For a decoder with an encoder: either what the encoder is to read, or its keys and values, laid out as `cache`.
     source: "Inputs | None" = None
     source_cache: Tensor | None = None
@@ -96,6 +97,7 @@ def prepare_inputs(
         layouts=[layout(reach(layer), layer == last and rows is not None) for layer in range(config.layers)],
         cache=None if past is None else past.entries,
         cache_places=places,
+        reach=int(positions.max(initial=0)),
     )
     if packed.readers is None:
         return inputs
@@ -120,4 +122,4 @@ def traceable_inputs(packed: Packed, config: ModelConfig, device: torch.device, 
 
     # Which layers share a layout is part of the graph, so it must not follow the lengths.
     inputs = prepare_inputs(packed, config, device, backend, keep_windows=True)
-    return replace(inputs, layouts=[traceable(layout) for layout in inputs.layouts])
+    return replace(inputs, reach=None, layouts=[traceable(layout) for layout in inputs.layouts])

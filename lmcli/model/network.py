@@ -46,9 +46,9 @@ def _head(method: Callable[..., T]) -> Callable[..., T]:
 class HeadTransform(nn.Module):
     def __init__(self, config: ModelConfig):
         super().__init__()
-        self.dense = Linear(config.width, config.width, bias=config.transform_bias)
+        self.dense = Linear(config.width, config.table_width, bias=config.transform_bias)
         self.activation = ACTIVATIONS[config.transform_activation]
-        self.norm = make_norm(config)
+        self.norm = make_norm(config, config.table_width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(self.activation(self.dense(x)))
@@ -72,7 +72,7 @@ class Network(nn.Module):
         if config.has_pooler:
             self.pooler = Linear(width, width)
         if "lm" in heads and not config.tied:
-            self.lm_output = Linear(width, config.vocab_size, bias=False)
+            self.lm_output = Linear(config.table_width, config.vocab_size, bias=False)
         self.lm_bias = nn.Parameter(torch.zeros(config.vocab_size)) if "lm" in heads and config.lm_bias else None
         if "nsp" in heads:
             self.nsp = Linear(width, 2)

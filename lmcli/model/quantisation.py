@@ -30,7 +30,7 @@ _OUTPUT = "int8_output"
 _CACHED_MODELS = 4
 
 
-def _projections(network: Network) -> dict[nn.Module, str]:
+def _projections(network: Network) -> dict[Linear, str]:
     modules = network.transformer.named_modules(prefix="transformer")
     return {module: name for name, module in modules if isinstance(module, Linear) and ".blocks." in name}
 
@@ -38,17 +38,18 @@ def _projections(network: Network) -> dict[nn.Module, str]:
 @torch.inference_mode()
 def _quantised(model: StoredModel, limit: int) -> dict[str, Quantised]:
     """Where there are two stacks, the encoder reads the sample and the decoder writes it out again."""
-    network, tokenizer, found = model.network, model.tokenizer, {}
+    network, tokenizer = model.network, model.tokenizer
     names = _projections(network)
-
-    def quantise(module: Linear, inputs: tuple[Tensor, ...]) -> None:
-        found[names[module]] = Quantised.of(module.weight, module.bias, inputs[0], limit)
-
+    samples: dict[nn.Module, list[Tensor]] = {module: [] for module in names}  # a shared one runs many times
     wrapped = (tokenizer.wrap(ids)[0][: model.context] for ids in tokenizer.encode_ids(_SAMPLE))
     with ExitStack() as hooks:
         for module in names:
-            hooks.enter_context(module.register_forward_pre_hook(quantise))
+            hooks.enter_context(module.register_forward_pre_hook(lambda own, given: samples[own].append(given[0])))
         hidden = network(pack([TokenSequence(ids, np.arange(len(ids))) for ids in wrapped]))
+    found = {
+        name: Quantised.of(module.weight, module.bias, torch.cat(samples[module]), limit)
+        for module, name in names.items()
+    }
     if network.config.causal and "lm" in network.config.heads:  # a third of GPT-2's work for each new token
         features, weight, bias = network.lm_operands(hidden)
         found[_OUTPUT] = Quantised.of(weight, bias, features, limit)

@@ -34,7 +34,7 @@ def _exportable_task(model: StoredModel, asked: str | None) -> str:
     if config.bilstm_width and task not in ("embed", "mlm"):
         raise InputError("has a BiLSTM head, which cannot be exported. Fine-tune it with --head linear.", model.name)
     # A tied output layer is stored again, transposed.
-    weights = model.network.parameter_count + (task == "mlm" and config.tied) * config.vocab_size * config.width
+    weights = model.network.parameter_count + (task == "mlm" and config.tied) * config.vocab_size * config.table_width
     if 4 * weights >= _MOST_BYTES:
         raise InputError(f"has {weights:,} weights, and one ONNX file holds 2 GiB of them in fp32.", model.name)
     return task

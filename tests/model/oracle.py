@@ -1,5 +1,6 @@
 """Small random models, and the same logits from lmcli and from transformers."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,13 @@ _POSITIONS = {"max_position_embeddings": MAX_LENGTH}
 _BERT = _SHAPE | _POSITIONS | {"intermediate_size": 40, "layer_norm_eps": 1e-2}
 _ROBERTA = _BERT | {"max_position_embeddings": MAX_LENGTH + 2, "type_vocab_size": 1}
 _GPT = _SHAPE | _POSITIONS | {"layer_norm_epsilon": 1e-2}
+_LLAMA = (
+    _SHAPE | _POSITIONS | {"intermediate_size": 40, "num_key_value_heads": 2, "rms_norm_eps": 1e-2, "rope_theta": 50.0}
+)
+DISENTANGLED = {
+    **{"relative_attention": True, "pos_att_type": "p2c|c2p", "share_att_key": True, "norm_rel_ebd": "layer_norm"},
+    **{"position_biased_input": False, "position_buckets": 8, "max_relative_positions": 15},
+}
 SMALL = {
     "bert": _BERT,
     "distilbert": _SHAPE | _POSITIONS | {"hidden_dim": 40},
@@ -33,13 +41,15 @@ SMALL = {
         **{"global_attn_every_n_layers": 2, "global_rope_theta": 300.0, "local_rope_theta": 20.0},
         **{"cls_token_id": SPECIAL.cls, "sep_token_id": SPECIAL.sep},
     },
+    "mpnet": _BERT | {"max_position_embeddings": MAX_LENGTH + 2},
+    "deberta-v2": _BERT | DISENTANGLED,
+    "electra": _BERT | {"embedding_size": 16},
+    "albert": _BERT | {"embedding_size": 16, "num_hidden_layers": 3},
     "openai-gpt": _GPT,
     "gpt2": _GPT,
-    "llama": {
-        **_SHAPE,
-        **_POSITIONS,
-        **{"intermediate_size": 40, "num_key_value_heads": 2, "rms_norm_eps": 1e-2, "rope_theta": 50.0},
-    },
+    "llama": _LLAMA,
+    "qwen2": _LLAMA,
+    "qwen3": _LLAMA | {"head_dim": 12},
     "t5": {
         **{"d_model": 32, "num_layers": 2, "num_decoder_layers": 3, "num_heads": 3, "d_kv": 8, "d_ff": 40},
         **{"relative_attention_num_buckets": 8, "relative_attention_max_distance": 12, "layer_norm_epsilon": 1e-2},
@@ -51,6 +61,7 @@ SMALL = {
         **{"encoder_attention_heads": 4, "decoder_attention_heads": 4, "encoder_ffn_dim": 40, "decoder_ffn_dim": 40},
     },
 }
+DECODERS = ("openai-gpt", "gpt2", "llama", "qwen2", "qwen3")
 ENCODER_DECODERS = ("t5", "bart")
 
 
@@ -79,8 +90,8 @@ def their_model(family, head, **settings):
     ids = {"pad_token_id": SPECIAL.pad, "bos_token_id": SPECIAL.bos, "eos_token_id": SPECIAL.eos}
     labels = {"id2label": dict(enumerate(LABELS))} if head in ("sequence", "token") else {}
     settings = {"vocab_size": VOCAB_SIZE} | ids | labels | SMALL[family] | settings
-    causal = family in ("openai-gpt", "gpt2", "llama") or settings.get("is_decoder")
-    config = transformers.AutoConfig.for_model(family, **settings)
+    causal = family in DECODERS or settings.get("is_decoder")
+    config = transformers.AutoConfig.for_model(family, **deepcopy(settings))  # it adds to nested ones
     return randomise(auto_class(head, causal, family).from_config(config))
 
 
@@ -141,7 +152,7 @@ def their_logits(model, head, batch):
     ids, segments = zip(*batch, strict=True)
     mask = padded(map(np.ones_like, ids), 0)
     inputs = {"input_ids": padded(ids, model.config.pad_token_id or 0), "attention_mask": mask}
-    if model.config.model_type == "bert":
+    if getattr(model.config, "type_vocab_size", 0) > 1:
         inputs["token_type_ids"] = padded(segments, 0)
     if model.config.is_encoder_decoder and head == "lm":
         inputs["decoder_input_ids"] = model.prepare_decoder_input_ids_from_labels(inputs["input_ids"])

@@ -45,9 +45,9 @@ def test_a_tree_gives_the_states_of_its_texts_read_alone(arch, changes, band_row
 def test_no_band_is_offered_to_cudnn(monkeypatch):
     offered, attend = [], branches.scaled_dot_product_attention
 
-    def watched(*arguments):
+    def watched(*arguments, **options):
         offered.append(torch.backends.cuda.cudnn_sdp_enabled())
-        return attend(*arguments)
+        return attend(*arguments, **options)
 
     monkeypatch.setattr(branches, "scaled_dot_product_attention", watched)
     network, ids = randomise(our_network("gpt1", ("lm",))), np.arange(3)

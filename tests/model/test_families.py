@@ -15,16 +15,29 @@ from tests.model import oracle
 from tests.model.oracle import LABELS, SPECIAL, assert_same_logits, load_theirs, our_network, their_model
 
 TASK_HEADS = ("lm", "sequence", "token", "span")
+# Of the four pairs in a head of 8, one keeps its speed, one is blended and two are slowed.
+LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 0.5, "high_freq_factor": 2.0}
+LLAMA_3 |= {"original_max_position_embeddings": 16}
 NOT_IN_TRANSFORMERS = {("openai-gpt", "token"), ("openai-gpt", "span")}
 NOT_IN_TRANSFORMERS |= {(family, head) for family in oracle.ENCODER_DECODERS for head in ("token", None)}
+PLAIN_DEBERTA = {
+    "relative_attention": False,
+    "pos_att_type": None,
+    "norm_rel_ebd": "none",
+    "position_biased_input": True,
+}
 CASES = [
     (family, head, {})
     for family in FAMILIES
     for head in (*TASK_HEADS, None)
-    if (family, head) not in NOT_IN_TRANSFORMERS and (family, head) != ("bert", None)
+    if (family, head) not in NOT_IN_TRANSFORMERS and (family, head) not in (("bert", None), ("albert", None))
 ]
-CASES += [(family, "lm", {"tie_word_embeddings": family == "llama"}) for family in FAMILIES if family != "bart"]
-CASES += [(family, "choice", {}) for family in ("bert", "distilbert", "roberta", "xlm-roberta", "modernbert")]
+CASES += [
+    (family, "lm", {"tie_word_embeddings": family.startswith(("llama", "qwen"))})
+    for family in FAMILIES
+    if family != "bart"
+]
+CASES += [(family, "choice", {}) for family in FAMILIES if "choice" in FAMILIES[family].heads]
 CASES += [
     ("bert", "nsp", {}),
     ("bert", "pooler", {}),
@@ -40,9 +53,23 @@ CASES += [
     ("modernbert", "lm", dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), True)),
     ("modernbert", "lm", {"decoder_bias": False, "local_attention": 9}),
     ("modernbert", "lm", {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}),
+    ("mpnet", "lm", {"hidden_act": "relu"}),
+    ("deberta-v2", "lm", {"legacy": False, "hidden_act": "relu"}),
+    ("deberta-v2", "lm", {"position_buckets": -1, "max_relative_positions": 5}),
+    ("deberta-v2", "lm", {"position_buckets": 20, "max_relative_positions": -1}),
+    ("deberta-v2", "token", {"position_biased_input": True, "type_vocab_size": 2}),
+    ("deberta-v2", "sequence", {"pooler_hidden_act": "tanh", "pos_att_type": ["p2c", "c2p"]}),
+    ("deberta-v2", "lm", PLAIN_DEBERTA),
+    ("electra", "lm", {"embedding_size": 32, "hidden_act": "relu"}),
+    ("electra", "lm", {"is_decoder": True}),
+    ("albert", "pooler", {}),
+    ("albert", "lm", {"embedding_size": 32, "hidden_act": "relu"}),
     ("openai-gpt", "lm", {"afn": "swish"}),
     ("gpt2", "lm", {"n_inner": 32, "activation_function": "gelu", "reorder_and_upcast_attn": True}),
     ("llama", "lm", {"head_dim": 12, "num_key_value_heads": 1, "attention_bias": True, "mlp_bias": True}),
+    ("llama", "lm", {"rope_scaling": LLAMA_3}),
+    ("qwen2", "lm", {"head_dim": 12, "sliding_window": 4, "max_window_layers": 0}),
+    ("qwen3", "lm", {"attention_bias": True}),
     ("t5", "lm", {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
     ("t5", "lm", {"feed_forward_proj": "gated-silu"}),
     ("bart", "lm", {"scale_embedding": True, "activation_function": "relu", "activation_dropout": 0.2}),
@@ -64,7 +91,7 @@ def test_their_model_comes_in_and_goes_back_out(family, head, settings, tmp_path
 
     save_network(network, tmp_path / "ours", SPECIAL)
     assert load_network(tmp_path / "ours").config == network.config
-    if head is None and "roberta" in family:
+    if head is None and family.endswith(("roberta", "mpnet")):
         return  # its bare class has a pooler, which no head reads and which we leave behind
     again, unexpected = load_theirs(tmp_path / "ours", head, network.config.causal)
     assert not unexpected
@@ -144,6 +171,15 @@ def test_llama_is_read_and_written_in_both_spellings():
     assert written["rope_theta"] == written["rope_parameters"]["rope_theta"] == 50
 
 
+def test_llama_3s_scaling_is_read_and_written_in_both_spellings():
+    config = config_from_json({"model_type": "llama", "rope_theta": 50, "rope_scaling": LLAMA_3})
+    assert config.rotary_scaling == (8, 0.5, 2, 16)
+    written = config_to_json(config)
+    assert written["rope_scaling"] == LLAMA_3
+    for absent in (("rope_theta", "rope_scaling"), ("rope_parameters",)):
+        assert config_from_json({key: written[key] for key in written if key not in absent}) == config
+
+
 def test_a_second_dropout_rate_is_not_merged_in_silence(messages):
     assert config_from_json({"model_type": "gpt2", "embd_pdrop": 0, "resid_pdrop": 0.2}).dropout == 0.2
     assert "embd_pdrop is 0.0" in messages[0]
@@ -154,7 +190,29 @@ def test_a_second_dropout_rate_is_not_merged_in_silence(messages):
     [
         ("mamba", {}, "family 'mamba' is not implemented. lmcli reads bert, "),
         (None, {}, "has no model_type"),
-        ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 8}}, 'rotary scaling = "llama3"'),
+        ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "needs a factor, a low_freq_factor and"),
+        ("llama", {"rope_scaling": LLAMA_3, "original_max_position_embeddings": 8}, "original_max_position"),
+        ("modernbert", {"rope_scaling": LLAMA_3}, 'rotary scaling = "llama3"'),
+        ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 4.0}}, 'rotary scaling = "yarn"'),
+        ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
+        ("qwen3", {"layer_types": ["sliding_attention"] * 32}, "layer_types"),
+        ("mpnet", {"relative_attention_num_buckets": 64}, "relative_attention_num_buckets"),
+        ("mpnet", {"is_decoder": True}, "is_decoder"),
+        ("albert", {"num_hidden_groups": 2}, "num_hidden_groups"),
+        ("albert", {"inner_group_num": 2}, "inner_group_num"),
+        ("albert", {"embedding_size": 0}, "embedding_size"),
+        ("electra", {"summary_type": "mean"}, "summary_type"),
+        ("electra", {"position_embedding_type": "relative_key"}, "relative_key"),
+        ("deberta", {}, "family 'deberta' is not implemented"),
+        ("deberta-v2", {"conv_kernel_size": 3}, "conv_kernel_size"),
+        ("deberta-v2", {"embedding_size": 128}, "embedding_size"),
+        ("deberta-v2", {"attention_head_size": 32}, "attention_head_size"),
+        ("deberta-v2", {"pos_att_type": "c2p"}, "pos_att_type"),
+        ("deberta-v2", oracle.DISENTANGLED | {"pos_att_type": "c2p"}, "pos_att_type"),
+        ("deberta-v2", oracle.DISENTANGLED | {"share_att_key": False}, "share_att_key"),
+        ("deberta-v2", oracle.DISENTANGLED | {"norm_rel_ebd": None}, "norm_rel_ebd"),
+        ("deberta-v2", oracle.DISENTANGLED | {"position_buckets": 7}, "position_buckets"),
+        ("deberta-v2", oracle.DISENTANGLED | {"position_buckets": 64}, "do not fill 64 buckets"),
         ("llama", {"rope_scaling": {"type": "linear", "factor": 2}}, 'rotary scaling = "linear"'),
         ("llama", {"rope_parameters": {"rope_type": "yarn"}}, 'rotary scaling = "yarn"'),
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),

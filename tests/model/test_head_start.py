@@ -8,7 +8,7 @@ from lmcli.model.init.head_start import give_head_start
 from lmcli.model.init.weights import new_network
 from lmcli.model.init.word_vectors import word_vectors
 from lmcli.model.inputs import prepare_inputs
-from lmcli.model.layers import rotary_factors, rotate
+from lmcli.model.layers.positions import rotary_factors, rotate
 from lmcli.tasks.pretraining.common.masking import unigram_log_probs
 
 VOCAB = 600
@@ -43,7 +43,8 @@ def test_the_first_two_heads_look_at_neighbours(arch, offsets, width):
     network = started(arch, width)
     inputs = prepare_inputs(pack([TokenSequence(TEXT[:64], np.arange(64))]), network.config, network.device, "torch")
     block, rotary = network.transformer.blocks[0], rotary_factors(inputs.positions, 64, network.config.rotary_bases[0])
-    q, k, _ = block.attention.project(block.attention_norm(network.transformer.embeddings(inputs)), None)
+    embeddings = network.transformer.embeddings
+    q, k, _ = block.attention.project(block.attention_norm(embeddings(embeddings.tokens(inputs.ids), inputs)), None)
     scores = torch.einsum("qhd,khd->hqk", rotate(q, *rotary), rotate(k, *rotary))
     seen = (scores.argmax(-1) - torch.arange(64))[:2, 2:-2]
     assert (seen == torch.tensor(offsets)[:, None]).float().mean() > 0.8

@@ -7,23 +7,26 @@ from typing import Any
 
 from lmcli.errors import InputError
 from lmcli.model.config import ModelConfig
-from lmcli.model.families.bart import BART
-from lmcli.model.families.bert import BERT
-from lmcli.model.families.distilbert import DISTILBERT
-from lmcli.model.families.gpt1 import GPT1
-from lmcli.model.families.gpt2 import GPT2
-from lmcli.model.families.llama import LLAMA
-from lmcli.model.families.modernbert import MODERNBERT
-from lmcli.model.families.roberta import ROBERTA, XLM_ROBERTA
+from lmcli.model.families.decoders.gpt1 import GPT1
+from lmcli.model.families.decoders.gpt2 import GPT2
+from lmcli.model.families.decoders.llama import LLAMA
+from lmcli.model.families.decoders.qwen import QWEN2, QWEN3
+from lmcli.model.families.encoder_decoders.bart import BART
+from lmcli.model.families.encoder_decoders.t5 import T5
+from lmcli.model.families.encoders.albert import ALBERT
+from lmcli.model.families.encoders.bert import BERT
+from lmcli.model.families.encoders.deberta import DEBERTA
+from lmcli.model.families.encoders.distilbert import DISTILBERT
+from lmcli.model.families.encoders.electra import ELECTRA
+from lmcli.model.families.encoders.modernbert import MODERNBERT
+from lmcli.model.families.encoders.mpnet import MPNET
+from lmcli.model.families.encoders.roberta import ROBERTA, XLM_ROBERTA
 from lmcli.model.families.settings import Settings, refuse
-from lmcli.model.families.t5 import T5
 from lmcli.store.atomic import read_json
 from lmcli.store.model_files import CONFIG_FILE
 
-FAMILIES = {
-    family.model_type: family
-    for family in (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MODERNBERT, GPT1, GPT2, LLAMA, T5, BART)
-}
+_ENCODERS = BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, MODERNBERT, MPNET, DEBERTA, ELECTRA, ALBERT
+FAMILIES = {family.model_type: family for family in (*_ENCODERS, GPT1, GPT2, LLAMA, QWEN2, QWEN3, T5, BART)}
 # `auto_map` names Python code that comes with a model and replaces its family's.
 _REQUIRED_OF_ALL: dict[str, Any] = {
     "add_cross_attention": False,

@@ -31,6 +31,14 @@ class StoredHead(NamedTuple):
     base: str | None = None  # where this head's class keeps the backbone under a prefix of its own
 
 
+def if_causal(heads: Mapping[Head, StoredHead]) -> Callable[[ModelConfig], Mapping[Head, StoredHead]]:
+    return lambda config: heads if config.causal else {}
+
+
+def weights_and_biases(*modules: str) -> tuple[str, ...]:
+    return tuple(f"{module}.{kind}" for module in modules for kind in ("weight", "bias"))
+
+
 @dataclass(frozen=True)
 class Family:
     model_type: str
@@ -46,7 +54,8 @@ class Family:
     backbone: Names
     heads: Mapping[Head, StoredHead]
 
-    causal_heads: Mapping[Head, StoredHead] = field(default_factory=dict)  # where an encoder reads one way
+    # The heads that a config stores otherwise, as an encoder does that reads one way.
+    other_heads: Callable[[ModelConfig], Mapping[Head, StoredHead]] = lambda config: {}
     required: Mapping[str, Any] = field(default_factory=dict)  # key -> the only value implemented
     activations: Mapping[str, Activation] = field(default_factory=lambda: ACTIVATION_NAMES)
     transposed: bool = False  # the blocks' matrices are stored as [in, out]
@@ -55,7 +64,7 @@ class Family:
     zeros: tuple[str, ...] = ()  # stored tensors that are implemented only as all zero
 
     def heads_for(self, config: ModelConfig) -> Mapping[Head, StoredHead]:
-        heads = {**self.heads, **(self.causal_heads if config.causal else {})}
+        heads = {**self.heads, **self.other_heads(config)}
         if config.bilstm_width:  # under names that no class of transformers would take for its own head
             heads |= {head: StoredHead(None, {"classifier": f"bilstm_{head}"}) for head in CLASSIFIER_HEADS}
         return heads

@@ -60,12 +60,14 @@ class Settings:
         if (own_rate := self.take(key, default)) != rate:
             events.note(f"this model's {key} is {own_rate}; training uses its other dropout rate, {rate}.")
 
-    def rotary_base(self, parameters: Mapping[str, Any], default: float) -> float:
-        """The base in one `rope_parameters` object. Anything but plain rotation is refused."""
+    def rotary(self, parameters: Mapping[str, Any], default: float, *kinds: str) -> tuple[float, str, "Settings"]:
+        """Of one `rope_parameters` object: the base, the kind of scaling and its entries. Other `kinds` are refused."""
         self.require("partial_rotary_factor", 1)
         rotary = Settings({**parameters, **self.take("rope_scaling", {})})
-        for key in ("rope_type", "type"):
-            if (kind := rotary.take(key, "default")) != "default":
+        named = [rotary.take(key, "default") for key in ("rope_type", "type")]
+        for kind in named:
+            if kind not in ("default", *kinds):
                 refuse("rotary scaling", kind)
         rotary.require("partial_rotary_factor", 1)
-        return rotary.take("rope_theta", default) or refuse("rope_theta", 0)
+        kind = next((kind for kind in named if kind != "default"), "default")
+        return rotary.take("rope_theta", default) or refuse("rope_theta", 0), kind, rotary

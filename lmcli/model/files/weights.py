@@ -57,7 +57,7 @@ def _module_names(config: ModelConfig) -> dict[str, tuple[str, ...]]:
 def links(config: ModelConfig, parameters: Iterable[tuple[str, nn.Parameter]]) -> Iterator[Link]:
     """Where each parameter is stored."""
     family, modules = FAMILIES[config.family], _module_names(config)
-    output = family.heads["lm"].names["lm_output"]
+    output = family.heads_for(config)["lm"].names["lm_output"]
     copies = (*family.token_copies, *([output] if config.tied else []))
     twins = {"lm_bias": (f"{output}.bias",), TOKENS: tuple(f"{module}.weight" for module in copies)}
     query_and_key_rows = [count * config.head_size for count in (config.attention_heads, config.key_value_heads)]
@@ -169,7 +169,7 @@ class StoredWeights:
 
     def check_rest(self, config: ModelConfig) -> None:
         """Running only the first layers of a deeper model, or leaving a bias out, gives wrong answers and no error."""
-        for stack, layers in (("", config.layers), ("encoder.", config.encoder_layers)):
+        for stack, layers in (("", config.block_count), ("encoder.", config.encoder_layers)):
             beyond = f"{self._family.backbone.get(stack + 'blocks.{n}.mlp.out')}.weight".format(n=layers)
             if stored := self.tensors.get(beyond):
                 raise InputError(

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from lmcli.model.config import ModelConfig
+from lmcli.model.layers.attention import SelfAttention
 from lmcli.model.network import Network
-from lmcli.model.transformer import SelfAttention
 
 # The hidden state starts out in separate bands, so that a head can read one thing without the others' noise.
 _POSITION, _SEGMENT, _TWINS_SEGMENT, _OVERLAP, _TOKEN = (

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from lmcli.model.config import ModelConfig
 from lmcli.model.init.word_vectors import word_vectors
+from lmcli.model.layers.attention import SelfAttention
 from lmcli.model.network import Network
-from lmcli.model.transformer import SelfAttention
 
 # These layouts have no biases, so every embedding starts with the same few values, for heads to read instead.
 # They sum to zero, and so pass through a layer norm.
@@ -35,9 +35,9 @@ def _embeddings(config: ModelConfig, ids: np.ndarray, generator: torch.Generator
     return vectors * _EMBEDDING_LENGTH / config.width**0.5
 
 
-def _attend_to_neighbour(attention: SelfAttention, head: int, offset: int) -> None:
+def _attend_to_neighbour(attention: SelfAttention, layer: int, head: int, offset: int) -> None:
     """Query and key are constants in the fast-turning rotary pairs, the query turned on by `offset` places."""
-    size, base = attention.config.head_size, attention.config.rotary_bases[attention.layer]
+    size, base = attention.config.head_size, attention.config.rotary_bases[layer]
     angles = offset * base ** (-2 * torch.arange(3 * size // 16) / size)
     query, key = (part[head * size :] for part in attention.qkv.weight.chunk(3)[:2])
     firsts, seconds = slice(0, len(angles)), slice(size // 2, size // 2 + len(angles))
@@ -63,10 +63,10 @@ def give_head_start(network: Network, ids: np.ndarray, log_probs: np.ndarray, se
     config = network.config
     network.transformer.embeddings.tokens.weight.copy_(_embeddings(config, ids, torch.Generator().manual_seed(seed)))
     offsets = (-1, -2) if config.causal else (-1, 1)
-    for block in network.transformer.blocks:
+    for layer, block in enumerate(network.transformer.blocks):
         assert isinstance(block.attention, SelfAttention)
         for head in range(config.attention_heads):
             if head % 4 < len(offsets):
-                _attend_to_neighbour(block.attention, head, offsets[head % 4])
+                _attend_to_neighbour(block.attention, layer, head, offsets[head % 4])
     if config.causal:
         _predict_frequencies(network, torch.from_numpy(log_probs).float())

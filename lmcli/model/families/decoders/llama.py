@@ -2,27 +2,46 @@
 
 from typing import Any
 
-from lmcli.model.config import ModelConfig
+from lmcli.errors import InputError
+from lmcli.model.config import ModelConfig, RotaryScaling
 from lmcli.model.families.family import Family, StoredHead
 from lmcli.model.families.settings import Settings
 
+_SCALING_KEYS = ("factor", "low_freq_factor", "high_freq_factor", "original_max_position_embeddings")
+
+
+def _scaling(settings: Settings, entries: Settings, max_length: int) -> RotaryScaling:
+    factor, low, high = (entries.take(key, 0.0) for key in _SCALING_KEYS[:3])
+    scaling = RotaryScaling(factor, low, high, entries.take(_SCALING_KEYS[3], max_length))
+    if not (factor and 0 < low < high and scaling.trained_length):
+        raise InputError(
+            "Llama 3's rotary scaling needs a factor, a low_freq_factor and a larger high_freq_factor. Correct them."
+        )
+    settings.require(_SCALING_KEYS[3], scaling.trained_length)  # transformers 5 would prefer this one, and 4 not
+    return scaling
+
 
 def _derive(settings: Settings, fields: dict[str, Any]) -> dict[str, Any]:
-    base = settings.rotary_base(settings.take("rope_parameters", {}), settings.take("rope_theta", 10e3))
+    parameters = settings.take("rope_parameters", {})
+    base, kind, entries = settings.rotary(parameters, settings.take("rope_theta", 10e3), "llama3")
     return {
         "key_value_heads": settings.take("num_key_value_heads", fields["key_value_heads"]),
         "head_size": settings.take("head_dim", fields["head_size"]),
         "rotary_bases": (base,) * fields["layers"],
+        "rotary_scaling": _scaling(settings, entries, fields["max_length"]) if kind == "llama3" else None,
     }
 
 
 def _describe(config: ModelConfig) -> dict[str, Any]:
-    base = config.rotary_bases[0]
+    """transformers 4 reads `rope_theta` and `rope_scaling`, and 5 `rope_parameters`."""
+    base, scaling = config.rotary_bases[0], config.rotary_scaling
+    scaled = {"rope_type": "llama3", **dict(zip(_SCALING_KEYS, scaling, strict=True))} if scaling else {}
     return {
         "num_key_value_heads": config.key_value_heads,
         "head_dim": config.head_size,
-        "rope_theta": base,  # as transformers 4 spells it
-        "rope_parameters": {"rope_type": "default", "rope_theta": base},
+        "rope_theta": base,
+        **({"rope_scaling": scaled} if scaled else {}),
+        "rope_parameters": {"rope_type": "default", "rope_theta": base} | scaled,
     }
 
 

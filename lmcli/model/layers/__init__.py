@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lmcli.kernels.attention.bias import PositionBias
 from lmcli.kernels.linear import is_plain_cpu, linear
 from lmcli.model.config import ModelConfig
 
@@ -54,36 +53,7 @@ class Embedding(nn.Embedding):
         """As for `Linear`."""
 
 
-def make_norm(config: ModelConfig) -> nn.Module:
+def make_norm(config: ModelConfig, width: int | None = None) -> nn.Module:
     if config.norm == "rms":
-        return nn.RMSNorm(config.width, config.norm_epsilon)
-    return nn.LayerNorm(config.width, config.norm_epsilon, bias=config.norm_bias)
-
-
-class DistanceBias(Embedding):
-    """T5's: each head learns a number for each near distance, and for far ones in ever wider buckets."""
-
-    def __init__(self, config: ModelConfig):
-        super().__init__(config.position_buckets, config.attention_heads)
-        ahead = torch.arange(-config.max_distance, config.max_distance + 1)  # the key's position less the query's
-        count = config.position_buckets if config.causal else config.position_buckets // 2  # for each direction
-        distance, near = (-ahead).clamp(min=0) if config.causal else ahead.abs(), count // 2
-        steps = (distance.clamp(min=near) / near).log() / math.log(config.max_distance / near) * (count - near)
-        buckets = torch.where(distance < near, distance, (near + steps.long()).clamp(max=count - 1))
-        self.buckets = nn.Buffer(buckets if config.causal else buckets + count * (ahead > 0), persistent=False)
-
-    def table(self) -> PositionBias:
-        return PositionBias(self(self.buckets).T.contiguous())
-
-
-def rotary_factors(positions: Tensor, head_size: int, base: float) -> tuple[Tensor, Tensor]:
-    """Cosines and signed sines, each [tokens, 1, head_size], for `rotate`."""
-    frequencies = 1 / base ** (torch.arange(0, head_size, 2, device=positions.device).float() / head_size)
-    angles = positions[:, None, None].float() * frequencies
-    cos, sin = angles.cos(), angles.sin()
-    return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
-
-
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Turn the pairs (i, i + head_size / 2) of x [tokens, heads, head_size]."""
-    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, dims=-1), sin).to(x.dtype)
+        return nn.RMSNorm(width or config.width, config.norm_epsilon)
+    return nn.LayerNorm(width or config.width, config.norm_epsilon, bias=config.norm_bias)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from lmcli.model.families.decoders.gpt1 import GPT1
 from lmcli.model.families.family import ACTIVATION_NAMES, StoredHead
-from lmcli.model.families.gpt1 import GPT1
 from lmcli.model.families.settings import Settings
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from lmcli.model.config import ModelConfig
-from lmcli.model.families.bert import BERT
-from lmcli.model.families.family import StoredHead
+from lmcli.model.families.encoders.bert import BERT
+from lmcli.model.families.family import StoredHead, if_causal
 from lmcli.model.families.settings import Settings
 
 
@@ -49,10 +49,12 @@ ROBERTA = replace(
         "span": BERT.heads["span"],
         "choice": BERT.heads["choice"],
     },
-    causal_heads={
-        "lm": StoredHead("ForCausalLM", _LM),
-        "sequence": StoredHead(None, {"pooler": "last_token_pooler", "classifier": "last_token_classifier"}),
-    },
+    other_heads=if_causal(
+        {
+            "lm": StoredHead("ForCausalLM", _LM),
+            "sequence": StoredHead(None, {"pooler": "last_token_pooler", "classifier": "last_token_classifier"}),
+        }
+    ),
     # Checkpoints carry a pooler that no objective trained, and that only the choice head reads.
     ignored=(*BERT.ignored, "pooler.dense.weight", "pooler.dense.bias"),
 )

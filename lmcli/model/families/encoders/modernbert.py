@@ -25,10 +25,10 @@ def _derive(settings: Settings, fields: dict[str, Any]) -> dict[str, Any]:
     window = settings.take("sliding_window", settings.take("local_attention", 128) // 2)
 
     rotary = Settings(settings.take("rope_parameters", {}))
-    global_base = settings.rotary_base(rotary.take(_GLOBAL, {}), settings.take("global_rope_theta", 160e3))
+    global_base, *_ = settings.rotary(rotary.take(_GLOBAL, {}), settings.take("global_rope_theta", 160e3))
     shares_base = settings.remaining.get("local_rope_theta", 0) is None
     local_default = settings.take("local_rope_theta", global_base if shares_base else 10e3)
-    local_base = settings.rotary_base(rotary.take(_LOCAL, {}), local_default)
+    local_base, *_ = settings.rotary(rotary.take(_LOCAL, {}), local_default)
     if rotary.remaining:
         refuse("rope_parameters", rotary.remaining)
 

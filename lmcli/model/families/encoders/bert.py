@@ -3,7 +3,7 @@
 from typing import Any
 
 from lmcli.model.config import ModelConfig
-from lmcli.model.families.family import Family, StoredHead
+from lmcli.model.families.family import Family, StoredHead, if_causal
 from lmcli.model.families.settings import Settings
 
 
@@ -75,10 +75,12 @@ BERT = Family(
         "choice": StoredHead("ForMultipleChoice", _POOLER | {"classifier": "classifier"}),
         "pooler": StoredHead(None, _POOLER),
     },
-    causal_heads={
-        "lm": StoredHead("LMHeadModel", _LM),
-        # transformers would pool the first token; under this name it reports a missing head instead.
-        "sequence": StoredHead(None, _POOLER | {"classifier": "last_token_classifier"}),
-    },
+    other_heads=if_causal(
+        {
+            "lm": StoredHead("LMHeadModel", _LM),
+            # transformers would pool the first token; under this name it reports a missing head instead.
+            "sequence": StoredHead(None, _POOLER | {"classifier": "last_token_classifier"}),
+        }
+    ),
     ignored=("position_ids", "token_type_ids"),
 )

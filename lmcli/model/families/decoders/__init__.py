@@ -1,0 +1,1 @@
+"""The families that read from left to right."""
