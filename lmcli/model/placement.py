@@ -38,7 +38,9 @@ class Placement:
         if self.ranks.count > 1 and any(str(path) == "-" or Path(path).is_fifo() for path in paths if path):
             raise InputError("several ranks cannot all read stdin or a pipe. Save the data to a file, and name that.")
 
-    def decide(self, head_size: int, dropout: bool, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
+    def decide(
+        self, head_size: int, dropout: bool, earlier: dict[str, Any] | None = None, *, bias: str | None = None
+    ) -> dict[str, Any]:
         """The settings that the hardware decides. Those of an `earlier` part of the run stay, if they still fit."""
         hardware = self.hardware
         on_gpu = hardware.device.type == "cuda"
@@ -46,13 +48,16 @@ class Placement:
         facts = {"device": name, "precision": hardware.precision, "requested_attention": self.requested_attention}
         if earlier and facts.items() <= earlier.items():
             return earlier
-        choice = choose_attention(self.requested_attention, hardware.device, hardware.dtype, head_size, dropout=dropout)
+        choice = choose_attention(
+            self.requested_attention, hardware.device, hardware.dtype, head_size, dropout=dropout, bias=bias
+        )
         return facts | {"attention": choice.backend, "attention_reason": choice.reason}
 
     def place(self, network: Network, decided: dict[str, Any] | None = None) -> Network:
         """With nothing `decided` by a training run, the network is made ready for inference."""
         if decided is None:
-            decided = self.ranks.from_leader(lambda: self.decide(network.config.head_size, dropout=False))
+            config = network.config
+            decided = self.ranks.from_leader(lambda: self.decide(config.head_size, False, bias=config.position_bias))
             network.compute_dtype = self.hardware.dtype  # cast first, so that the card never holds it all in fp32
             return self.place(network.for_inference(), decided)
         hardware = self.hardware

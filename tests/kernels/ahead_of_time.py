@@ -13,6 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import jit
 
 from lmcli.kernels import triton_interpreter
+from lmcli.kernels.attention.bias import PositionBias
 from lmcli.kernels.attention.function import attention
 from lmcli.kernels.attention.layout import packed_layout
 
@@ -20,7 +21,7 @@ from lmcli.kernels.attention.layout import packed_layout
 SHARED_BYTES = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024}
 
 
-def launches(head_size, dropout, dtype, lengths=(5, 70), heads=4, key_heads=2):
+def launches(head_size, dropout, dtype, lengths=(5, 70), heads=4, key_heads=2, *, bias=False, reach=128, learns=True):
     """The kernel and arguments of each launch in a forward and backward pass, by the kernel's name."""
     found = {}
 
@@ -30,10 +31,13 @@ def launches(head_size, dropout, dtype, lengths=(5, 70), heads=4, key_heads=2):
         found[kernel.fn.__name__] = kernel, args, settings
 
     offsets = np.cumsum([0, *lengths])
-    layout = packed_layout(offsets, causal=False, device=torch.device("cpu"), backend="triton")
+    table = PositionBias(torch.zeros(heads, 2 * reach + 1, requires_grad=learns)) if bias else None
+    layout = packed_layout(
+        offsets, causal=False, bias="distance" if bias else None, device=torch.device("cpu"), backend="triton"
+    )
     fused = torch.zeros(sum(lengths), heads + 2 * key_heads, head_size, dtype=torch.float16, requires_grad=True)
     with mock.patch.object(triton_interpreter, "interpret", record):
-        out = attention(*fused.split([heads, key_heads, key_heads], 1), layout, dropout, torch.tensor([1]))
+        out = attention(*fused.split([heads, key_heads, key_heads], 1), layout, dropout, torch.tensor([1]), bias=table)
         out.backward(torch.zeros_like(out))
     return found
 

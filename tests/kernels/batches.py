@@ -54,12 +54,14 @@ TRITON = [
 
 def packed(lengths, causal=False, **options):
     offsets = np.cumsum([0, *lengths])
-    return lambda device, backend: packed_layout(offsets, causal=causal, device=device, backend=backend, **options)
+    return lambda device, backend, **more: packed_layout(
+        offsets, causal=causal, device=device, backend=backend, **options | more
+    )
 
 
 def cached(slots, past, new, slot_size=150, **options):
     arrays = np.array(slots) * slot_size, np.array(past), np.array(new), (slots[-1] + 1) * slot_size
-    return lambda device, backend: cache_layout(*arrays, device=device, backend=backend, **options)
+    return lambda device, backend, **more: cache_layout(*arrays, device=device, backend=backend, **options | more)
 
 
 def cross(queries, keys, slots=None, slot_size=80):

@@ -10,6 +10,7 @@ import torch
 from lmcli.errors import InputError
 from lmcli.kernels.attention import backends, check
 from lmcli.kernels.attention.backends import TOLERANCES, choose_attention, self_check
+from lmcli.kernels.attention.bias import PositionBias
 from lmcli.runtime.device import Hardware
 from tests.benchmarks.gpu import attention as benchmark
 from tests.gpu.bench import Bench
@@ -120,6 +121,32 @@ def test_a_fall_back_says_why_and_forcing_triton_is_refused(gpu, monkeypatch, tm
 
 
 @needs_triton
+def test_a_back_end_that_lacks_the_position_bias_says_so(gpu):
+    gpu.seconds["torch-flash"] = 1e-4
+    assert choose().backend == "torch-flash"
+    choice = choose(bias="distance")
+    assert choice.backend == "triton" and "not FlashAttention, since it lacks this model's distance" in choice.reason
+    assert choose("torch", bias="distance").backend == "torch"
+    choice = choose(bias="disentangled")
+    assert choice.backend == "torch" and "not Triton, since its kernels lack this model's disentangled" in choice.reason
+    for device in (CUDA, CPU):
+        with pytest.raises(InputError, match=r"disentangled position bias\. Use --attention auto"):
+            choose_attention("triton", device, torch.bfloat16, 64, bias="disentangled")
+
+
+@needs_triton
+def test_a_check_without_the_bias_does_not_vouch_for_it(gpu):
+    choose("triton")
+    gpu.errors["triton"] = 0.5
+    with pytest.raises(InputError, match="failed its check"):
+        choose("triton", bias="distance")
+
+
+def test_the_timing_runs_with_a_bias():
+    assert backends.time_attention("torch", [5, 9], CPU, torch.float32, heads=2, head_size=8, bias="distance") > 0
+
+
+@needs_triton
 def test_a_full_gpu_still_gets_an_answer_and_is_measured_again_later(gpu):
     seconds, gpu.seconds = gpu.seconds, dict.fromkeys(gpu.seconds, torch.OutOfMemoryError("out of memory"))
     choice = choose()
@@ -183,6 +210,22 @@ def test_the_self_check_catches_a_faulty_back_end(monkeypatch, fault):
 
     monkeypatch.setattr(check, "attention", faulty)
     assert self_check("torch", CPU, torch.float32, dropout=True) > TOLERANCES[torch.float32]
+
+
+@pytest.mark.parametrize("fault", [None, "mirrored", "no gradient", "no scale"])
+def test_the_self_check_catches_a_faulty_bias_or_scale(monkeypatch, fault):
+    sound = check.attention
+
+    def faulty(*arguments, scale=None, bias=None):
+        if bias is not None:
+            table = bias.by_distance
+            bias = PositionBias(
+                {"mirrored": table.flip(1), "no gradient": table.detach() + 0 * table}.get(fault, table)
+            )
+        return sound(*arguments, scale=None if fault == "no scale" else scale, bias=bias)
+
+    monkeypatch.setattr(check, "attention", faulty)
+    assert (self_check("torch", CPU, torch.float32, 16, bias="distance") > TOLERANCES[torch.float32]) == bool(fault)
 
 
 @needs_gpu

@@ -10,9 +10,10 @@ from lmcli.kernels.attention.check import TOLERANCES, layout_error
 from lmcli.kernels.attention.function import attention
 from lmcli.kernels.attention.opaque import traceable
 from lmcli.kernels.attention.sdpa import bands
-from tests.kernels.batches import BATCHES, CPU, SDPA, cached, cross, packed
+from tests.kernels.batches import BATCHES, CPU, SDPA, TRITON, cached, cross, needs_interpreter, needs_triton, packed
 
 SELF_ATTENTION = [name for name in BATCHES if not name.startswith("cross")]
+QUICK = ["edges", "rows-causal-window", "decode", "extend-window"]  # in the interpreter
 both_kinds = pytest.mark.parametrize("kind", ["distance", "disentangled"])
 
 
@@ -45,6 +46,57 @@ def test_sdpa_matches_float64(target, batch, kind):
     backend, device, dtype = target
     error = layout_error(BATCHES[batch](device, backend), device, dtype, 16, heads=4, key_heads=2, scale=0.4, bias=kind)
     assert error < TOLERANCES[dtype]
+
+
+def triton_error(target, batch, size=64, **options):
+    backend, device, dtype = target
+    layout = batch(device, backend, bias="distance")
+    assert layout.backend == "triton"
+    return layout_error(layout, device, dtype, size, **{"heads": 1, "scale": 0.2, "bias": "distance"} | options)
+
+
+@pytest.mark.parametrize("target", TRITON)
+@pytest.mark.parametrize(
+    "batch", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in SELF_ATTENTION]
+)
+def test_triton_matches_float64(target, batch):
+    assert triton_error(target, BATCHES[batch]) < TOLERANCES[target[2]]
+
+
+@pytest.mark.parametrize("target", TRITON)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"reach": 1},
+        {"reach": 128},
+        {"heads": 4, "key_heads": 2},
+        {"dropout": 0.2},
+        {"bias_learns": False},
+        {"size": 32, "scale": 1.0},
+        {"size": 128},
+    ],
+    ids=str,
+)
+def test_triton_with_other_tables_heads_and_dropout(target, options):
+    assert triton_error(target, packed([3, 70]), **options) < TOLERANCES[target[2]]
+
+
+@needs_interpreter
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_interpreter_in_half_precision(dtype):
+    assert triton_error(("triton", CPU, dtype), packed([9, 70], causal=True), dropout=0.2) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("target", SDPA[:1] + TRITON)
+def test_the_tables_gradient_repeats_bit_for_bit(target):
+    backend, device, dtype = target
+    x, table = torch.randn(50, 1, 64, device=device, dtype=dtype), torch.randn(1, 9, device=device, requires_grad=True)
+    layout, seed = packed([10, 40], bias="distance")(device, backend), torch.tensor([3], device=device)
+    first, second = (
+        torch.autograd.grad(attention(x, x, x, layout, 0.1, seed, bias=PositionBias(table)), table, x)[0]
+        for _ in range(2)
+    )
+    assert first.any() and torch.equal(first, second)
 
 
 @both_kinds
@@ -142,6 +194,7 @@ def test_sdpa_takes_over_from_a_back_end_that_lacks_the_bias(backend, kind):
         (packed([6]), "torch", PositionBias(by_key=torch.zeros(6, 2, 4)), "needs `columns`"),
         (packed([6]), "torch", PositionBias(by_query=torch.zeros(5, 2, 4), columns=torch.arange(3)), "by_query must"),
         (packed([6]), "torch-flash", PositionBias(torch.zeros(2, 5)), "Name the bias"),
+        pytest.param(packed([6]), "triton", PositionBias(torch.zeros(2, 5)), "Name the bias", marks=needs_triton),
         (packed([6], bias="alibi"), "torch", None, "unknown position bias"),
         (cross([2, 4], np.array([4, 2])), "torch", PositionBias(torch.zeros(2, 5)), "cross-attention"),
     ],

@@ -13,22 +13,25 @@ from tests.kernels.ahead_of_time import SHARED_BYTES, compile_launch, launches, 
 
 
 def configurations():
-    """fp16 differs from bf16 only in its instructions' type, so a quick run compiles it for one size."""
+    """fp16 differs from bf16 only in its instructions' type, so a quick run compiles it, and the bias, for one size."""
     for dtype, name in ((torch.bfloat16, "bf16"), (torch.float16, "fp16")):
-        for size, dropout in TILES:
+        for size, dropout, bias in TILES:
             for capability in SHARED_BYTES:
-                quick = name == "bf16" or (size, dropout, capability) == (64, True, 86)
+                usual = (size, dropout, capability) == (64, True, 86)
+                quick = usual and name == "bf16" if bias else usual or name == "bf16"
                 yield pytest.param(
-                    *(dtype, size, dropout, capability),
+                    *(dtype, size, dropout, bias, capability),
                     marks=() if quick else pytest.mark.slow,
-                    id=f"{name}-{size}-{'dropout' if dropout else 'plain'}-sm_{capability}",
+                    id=f"{name}-{size}-{'dropout' if dropout else 'plain'}{'-bias' * bias}-sm_{capability}",
                 )
 
 
-@pytest.mark.parametrize(("dtype", "size", "dropout", "capability"), list(configurations()))
-def test_kernels_use_tensor_cores_and_fit_the_card(dtype, size, dropout, capability):
-    found = launches(size, 0.1 * dropout, dtype)
+@pytest.mark.parametrize(("dtype", "size", "dropout", "bias", "capability"), list(configurations()))
+def test_kernels_use_tensor_cores_and_fit_the_card(dtype, size, dropout, bias, capability):
+    found = launches(size, 0.1 * dropout, dtype, bias=bias)
     assert list(found) == ["forward", "backward_queries", "backward_keys"]
+    if bias:
+        found["with a frozen table"] = launches(size, 0.1 * dropout, dtype, bias=True, learns=False)["backward_queries"]
     operand = "bf16" if dtype == torch.bfloat16 else "f16"
     instruction = r"wgmma\.mma_async" if capability == 90 else r"\smma\.sync"
     for name, launch in found.items():
@@ -48,3 +51,4 @@ def test_batch_shapes_and_rates_share_one_binary():
     usual = binaries(0.1)
     assert binaries(0.5, lengths=(1,), heads=1, key_heads=1) == usual
     assert binaries(0.25, lengths=(64, 64), heads=16, key_heads=16) == usual
+    assert binaries(0.1, bias=True, reach=1) == binaries(0.1, bias=True, reach=128) != usual

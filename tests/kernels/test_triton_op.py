@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
+from lmcli.kernels.attention.bias import PositionBias
 from lmcli.kernels.attention.check import TOLERANCES, relative_error
 from lmcli.kernels.attention.function import attention
 from lmcli.kernels.attention.triton.tiles import TILES
@@ -11,20 +12,23 @@ pytestmark = needs_triton
 
 
 @pytest.mark.parametrize("target", TRITON)
-def test_batches_of_one_capacity_share_one_graph_and_match_eager(target):
+@pytest.mark.parametrize("bias", [None, "distance"])
+def test_batches_of_one_capacity_share_one_graph_and_match_eager(target, bias):
     backend, device, dtype = target
 
+    tables = [torch.randn(1, 9, device=device, requires_grad=True)] if bias else []
+
     def layer(fused, layout, seed):
-        return attention(*fused.unbind(1), layout, 0.1, seed)
+        return attention(*fused.unbind(1), layout, 0.1, seed, bias=PositionBias(*tables) if bias else None)
 
     torch.compiler.reset()
     counter = CompileCounterWithBackend("inductor" if device.type == "cuda" else "aot_eager")
     compiled = torch.compile(layer, backend=counter, fullgraph=True)
     for step, lengths in enumerate([[30], [4, 0, 26], [10, 9, 8, 3]]):
-        layout, seed = packed(lengths)(device, backend), torch.tensor([step], device=device)
+        layout, seed = packed(lengths, bias=bias)(device, backend), torch.tensor([step], device=device)
         fused = torch.randn(30, 3, 1, 64, device=device, dtype=dtype, requires_grad=True)
         found, wanted = (
-            (out, *torch.autograd.grad(out, fused, out))
+            (out, *torch.autograd.grad(out, [fused, *tables], out))
             for out in (compiled(fused, layout, seed), layer(fused, layout, seed))
         )
         assert all(map(torch.equal, found, wanted))
@@ -32,12 +36,15 @@ def test_batches_of_one_capacity_share_one_graph_and_match_eager(target):
 
 
 @needs_interpreter
-def test_the_operator_keeps_the_rules_of_torch_library():
+@pytest.mark.parametrize("table", ["none", "learning", "frozen"])
+def test_the_operator_keeps_the_rules_of_torch_library(table):
     from lmcli.kernels.attention.triton.operator import attention_op
 
-    plan = packed([3, 6], rows=[0, 4])(CPU, "triton").plan
+    plan = packed([3, 6], rows=[0, 4], bias=None if table == "none" else "distance")(CPU, "triton").plan
     tensors = [torch.randn(count, 1, 32, requires_grad=True) for count in (2, 9, 9)]
-    arguments = *tensors, plan.key_ranges, plan.query_ranges, plan.segments, plan.longest_segment, 0.0, None, 0.2
+    tensors.append(None if table == "none" else torch.randn(1, 5, requires_grad=table == "learning"))
+    ranges = plan.key_ranges, plan.query_ranges, plan.own_keys, plan.segments, plan.longest_segment
+    arguments = *tensors, *ranges, 0.0, None, 0.2
     assert set(torch.library.opcheck(attention_op, arguments).values()) == {"SUCCESS"}
 
 
@@ -63,8 +70,10 @@ def test_only_visible_tiles_are_visited_and_only_boundary_ones_masked(monkeypatc
         return call(helper, *args, **kwargs)
 
     monkeypatch.setattr(triton_interpreter, "_call", counting)
-    shipped = TILES[64, False]
-    monkeypatch.setitem(TILES, (64, False), shipped._replace(forward=shipped.forward._replace(queries=64, keys=64)))
+    shipped = TILES[64, False, False]
+    monkeypatch.setitem(
+        TILES, (64, False, False), shipped._replace(forward=shipped.forward._replace(queries=64, keys=64))
+    )
     layout = batch(CPU, "triton")
     keys = torch.zeros(layout.key_count, 1, 64)
     attention(keys[: layout.query_count], keys, keys, layout)

@@ -13,6 +13,7 @@ import torch
 
 from lmcli import __version__, events
 from lmcli.errors import InputError, LmcliError
+from lmcli.kernels.attention.bias import BIASES
 from lmcli.kernels.attention.check import TOLERANCES, layout_error, self_check
 from lmcli.kernels.attention.layout import packed_layout
 from lmcli.kernels.attention.timing import sentence_lengths, time_attention
@@ -35,21 +36,38 @@ class _Trial:
     dtype: torch.dtype
     head_size: int
     dropout: bool
+    bias: str | None
+
+    def lacks_bias(self, backend: str) -> bool:
+        return self.bias is not None and self.bias not in BIASES[backend]
 
 
 def choose_attention(
-    requested: str, device: torch.device, dtype: torch.dtype, head_size: int, *, dropout: bool = False
+    requested: str,
+    device: torch.device,
+    dtype: torch.dtype,
+    head_size: int,
+    *,
+    dropout: bool = False,
+    bias: str | None = None,
 ) -> AttentionChoice:
-    """`requested` is the value of --attention. A GPU is checked and timed once; the result is cached."""
+    """`requested` is the value of --attention, and `bias` the model's kind of position bias.
+
+    A GPU is checked and timed once; the result is cached.
+    """
     if requested not in ("auto", "triton", "torch"):
         raise InputError(f"--attention is auto, triton or torch, not '{requested}'.")
-    trial = _Trial(device, dtype, head_size, dropout)
+    trial = _Trial(device, dtype, head_size, dropout, bias)
     if requested == "triton":
         return _forced_triton(trial)
     if device.type != "cuda":
         return AttentionChoice("torch", f"PyTorch's SDPA, the fused kernel for {device.type.upper()}")
 
-    backends = ["torch-flash", "torch"] if _flash_applies(trial) else ["torch"]
+    backends, no_flash = ["torch"], ""
+    if trial.lacks_bias("torch-flash"):
+        no_flash = f"not FlashAttention, since it lacks this model's {bias} position bias"
+    elif _flash_applies(trial):
+        backends = ["torch-flash", "torch"]
     if requested == "torch":
         preface = "PyTorch was asked for"
     elif obstacle := _triton_obstacle(trial):
@@ -57,7 +75,7 @@ def choose_attention(
     else:
         preface, backends = "", ["triton", *backends]
     choice = _fastest_sound(backends, trial)
-    return AttentionChoice(choice.backend, "; ".join(filter(None, [preface, choice.reason])))
+    return AttentionChoice(choice.backend, "; ".join(filter(None, [preface, no_flash, choice.reason])))
 
 
 def _forced_triton(trial: _Trial) -> AttentionChoice:
@@ -76,6 +94,8 @@ def _forced_triton(trial: _Trial) -> AttentionChoice:
 
 def _triton_obstacle(trial: _Trial) -> str | None:
     on_gpu = trial.device.type == "cuda"
+    if trial.lacks_bias("triton"):
+        return f"its kernels lack this model's {trial.bias} position bias"
     if trial.device.type not in ("cpu", "cuda") or (on_gpu and torch.version.hip):
         return "its kernels are written for NVIDIA GPUs"
     if on_gpu and (capability := torch.cuda.get_device_capability(trial.device)) < (8, 0):
@@ -133,10 +153,14 @@ def _fastest_sound(backends: list[str], trial: _Trial) -> AttentionChoice:
 def _failed_check(backend: str, trial: _Trial) -> str | None:
     try:
         if trial.device.type == "cpu":  # only that the interpreter runs: the whole check takes seconds there
-            layout = packed_layout(np.array([0, 3, 8]), causal=True, device=trial.device, backend=backend)
-            error = layout_error(layout, trial.device, trial.dtype, trial.head_size, heads=1)
+            layout = packed_layout(
+                np.array([0, 3, 8]), causal=True, bias=trial.bias, device=trial.device, backend=backend
+            )
+            error = layout_error(layout, trial.device, trial.dtype, trial.head_size, heads=1, bias=trial.bias)
         else:
-            error = self_check(backend, trial.device, trial.dtype, trial.head_size, dropout=trial.dropout)
+            error = self_check(
+                backend, trial.device, trial.dtype, trial.head_size, dropout=trial.dropout, bias=trial.bias
+            )
     except Exception as failure:  # compilers and drivers raise all kinds; the reason reports it
         return f"failed to run ({summary(failure)})"
     if error > TOLERANCES[trial.dtype]:
@@ -156,6 +180,7 @@ def _seconds(backend: str, trial: _Trial) -> float:
             heads=max(1, 768 // trial.head_size),
             head_size=trial.head_size,
             dropout=0.1 if trial.dropout else 0.0,
+            bias=trial.bias,
         )
         for lengths in batches
     )
@@ -180,6 +205,7 @@ def _cache_file(backends: list[str], trial: _Trial) -> Path:
         trial.dtype,
         trial.head_size,
         trial.dropout,
+        trial.bias,
         TILES,
     )
     name = f"attention-{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.json"

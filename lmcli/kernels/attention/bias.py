@@ -6,7 +6,7 @@ from torch import Tensor
 
 # The kinds of bias that each back end computes. SDPA takes over from one that lacks a model's.
 BIASES: dict[str, tuple[str, ...]] = {
-    "triton": (),
+    "triton": ("distance",),
     "torch-flash": (),
     "torch": ("distance", "disentangled"),
     "torch-unpadded": ("distance", "disentangled"),
@@ -35,8 +35,10 @@ class PositionBias:
 
     def check(self, query_count: int, key_count: int, heads: int) -> None:
         table, columns = self.by_distance, self.columns
-        if table is not None and (table.ndim != 2 or table.shape[0] != heads or table.shape[1] % 2 == 0):
-            raise ValueError(f"by_distance must be [{heads} heads, an odd width], not {tuple(table.shape)}")
+        if table is not None and (
+            table.ndim != 2 or table.shape[0] != heads or table.shape[1] % 2 == 0 or table.shape[1] < 3
+        ):
+            raise ValueError(f"by_distance must be [{heads} heads, an odd width from 3], not {tuple(table.shape)}")
         for name, term, count in (("by_query", self.by_query, query_count), ("by_key", self.by_key, key_count)):
             if term is None:
                 continue

@@ -1,6 +1,7 @@
 """Checks a back end's output and gradients against the float64 reference."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from lmcli.kernels.attention.bias import PositionBias
 from lmcli.kernels.attention.function import attention
-from lmcli.kernels.attention.layout import Layout, cache_layout, packed_layout
+from lmcli.kernels.attention.layout import Layout, cache_layout, cross_layout, packed_layout
 from lmcli.kernels.attention.reference import reference_attention, reference_bias
 from lmcli.runtime.device import fork_rng
 
@@ -16,9 +17,15 @@ TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
 def self_check(
-    backend: str, device: torch.device, dtype: torch.dtype, head_size: int = 64, *, dropout: bool = False
+    backend: str,
+    device: torch.device,
+    dtype: torch.dtype,
+    head_size: int = 64,
+    *,
+    dropout: bool = False,
+    bias: str | None = None,
 ) -> float:
-    """The worst relative error over packed, causal, windowed, chosen-row and cached batches.
+    """The worst relative error over packed, causal, windowed, chosen-row, cached and cross-attention batches.
 
     A sound back end stays under `TOLERANCES[dtype]`. PyTorch's generators are left as they were.
     """
@@ -26,17 +33,28 @@ def self_check(
     offsets = np.cumsum([0, 3, 0, 1, 65, 700 if device.type == "cuda" else 210, 17])
     rows = np.arange(2, offsets[-1], 7)
     slots, past, new = np.array([0, 80, 240]), np.array([70, 0, 33]), np.array([1, 9, 1])
+    packed = partial(packed_layout, offsets, bias=bias, device=device, backend=backend)
     layouts = [
-        packed_layout(offsets, causal=False, device=device, backend=backend),
-        packed_layout(offsets, causal=True, device=device, backend=backend),
-        packed_layout(offsets, causal=False, window=20, device=device, backend=backend),
-        packed_layout(offsets, causal=True, window=40, device=device, backend=backend),
-        packed_layout(offsets, causal=False, rows=rows, device=device, backend=backend),
-        cache_layout(slots, past, new, 320, device=device, backend=backend),
+        packed(causal=False),
+        packed(causal=True),
+        packed(causal=False, window=20),
+        packed(causal=True, window=40),
+        packed(causal=False, rows=rows),
+        cache_layout(slots, past, new, 320, bias=bias, device=device, backend=backend),
     ]
-    errors = [layout_error(layout, device, dtype, head_size) for layout in layouts]
+    across = partial(cross_layout, np.array([0, 70, 70, 75]), device=device, backend=backend)
+    crossing = [
+        across(np.array([0, 9, 20]), np.array([9, 11, 130]), 150, slotted=False),
+        across(slots, past + new, 320, slotted=True),
+    ]
+    error = partial(layout_error, device=device, dtype=dtype, head_size=head_size)
+    errors = [error(layout, bias=bias) for layout in layouts]
+    errors += [error(layout, scale=1 / head_size) for layout in crossing]
+    if bias:  # as under LoRA, which takes another kernel
+        errors.append(error(layouts[0], dropout=0.25 * dropout, scale=1 / head_size, bias=bias, bias_learns=False))
     if dropout:
-        errors += [layout_error(layout, device, dtype, head_size, 0.25) for layout in layouts[:2]]
+        errors += [error(layout, dropout=0.25, bias=bias) for layout in layouts[:2]]
+        errors.append(error(crossing[0], dropout=0.25))
     return max(errors)
 
 
@@ -51,6 +69,7 @@ def layout_error(
     *,
     scale: float | None = None,
     bias: str | None = None,
+    bias_learns: bool = True,
     reach: int = 20,
 ) -> float:
     """The worst error of the output and all gradients, each relative to its largest value.
@@ -70,7 +89,9 @@ def layout_error(
         columns = torch.randint(7, (2 * reach + 1,), generator=generator)
 
         def position_bias(device: torch.device, dtype: torch.dtype) -> PositionBias:
-            leaves = {name: term.to(device, dtype, copy=True).requires_grad_() for name, term in terms.items()}
+            leaves = {
+                name: term.to(device, dtype, copy=True).requires_grad_(bias_learns) for name, term in terms.items()
+            }
             return PositionBias(**leaves, columns=columns.to(device) if bias == "disentangled" else None)
 
         keys = np.arange(layout.key_count)
@@ -92,13 +113,13 @@ def layout_error(
             out = attention(
                 inputs[0], inputs[1], inputs[2], layout, dropout, seed, scale=scale, bias=given if bias else None
             )
-        found = out.detach(), *torch.autograd.grad(out, inputs + given.terms, out_grad.to(device))
+        found = out.detach(), *torch.autograd.grad(out, inputs + given.terms * bias_learns, out_grad.to(device))
 
         q, k, v = (tensor.double().requires_grad_() for tensor in (q, k, v))
         exact = position_bias(q.device, torch.float64)
         added = reference_bias(exact, torch.from_numpy(keys - spans.require_positions()[:, None])) if bias else None
         out = reference_attention(q, k, v, visible, keep, scale=scale, added=added)
-        wanted = out.detach(), *torch.autograd.grad(out, (q, k, v, *exact.terms), out_grad.double())
+        wanted = out.detach(), *torch.autograd.grad(out, (q, k, v, *exact.terms * bias_learns), out_grad.double())
         return max(relative_error(*pair) for pair in zip(found, wanted, strict=True))
 
 

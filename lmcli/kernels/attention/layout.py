@@ -11,6 +11,7 @@ from lmcli.kernels.attention.bias import BIASES, PositionBias
 from lmcli.kernels.attention.flash import FlashPlan
 from lmcli.kernels.attention.sdpa.plan import SdpaPlan
 from lmcli.kernels.attention.spans import Spans, find_cross_spans, find_spans
+from lmcli.kernels.attention.sparse import SparsePlan, small_sequences
 
 
 class Plan(Protocol):
@@ -127,16 +128,18 @@ def _planned(spans: Spans, device: torch.device, backend: str, bias: str | None)
         if bias not in BIASES["torch"]:
             raise ValueError(f"unknown position bias {bias!r}")
         backend = "torch"
-    return Layout(backend, spans.query_count, spans.key_count, spans, _plan(spans, device, backend))
+    return Layout(backend, spans.query_count, spans.key_count, spans, _plan(spans, device, backend, bias))
 
 
-def _plan(spans: Spans, device: torch.device, backend: str) -> Plan:
+def _plan(spans: Spans, device: torch.device, backend: str, bias: str | None) -> Plan:
     if backend == "triton":
         from lmcli.kernels.attention.triton.operator import (
             TritonPlan,
         )  # slow to import, and absent from most CPU installs
 
-        return TritonPlan(spans, device)
+        return TritonPlan(spans, device, biased=bias is not None)
     if backend == "torch-flash" and FlashPlan.covers(spans):
         return FlashPlan(spans, device)
+    if device.type == "cpu" and small_sequences(spans).any():
+        return SparsePlan(spans, may_pad=backend != "torch-unpadded")
     return SdpaPlan(spans, device, may_pad=backend != "torch-unpadded")

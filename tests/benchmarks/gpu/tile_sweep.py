@@ -16,6 +16,7 @@ from unittest import mock
 import numpy as np
 import torch
 
+from lmcli.kernels.attention.bias import PositionBias
 from lmcli.kernels.attention.check import TOLERANCES, layout_error
 from lmcli.kernels.attention.function import attention
 from lmcli.kernels.attention.layout import packed_layout
@@ -23,8 +24,8 @@ from lmcli.kernels.attention.timing import median_seconds, sentence_lengths
 from lmcli.kernels.attention.triton.tiles import TILES, Tile, Tiles
 from tests.gpu.bench import Skipped
 
-# Heads of 64 first: nearly every model has them.
-CASES = sorted(TILES, key=lambda case: case[0] != 64)
+# First heads of 64, then those with no position bias: nearly every model is so.
+CASES = sorted(TILES, key=lambda case: (case[0] != 64, case[2]))
 SECONDS_FOR_A_KERNEL = 30
 
 
@@ -47,7 +48,7 @@ def fits(case, kernel, dtype, tile, capability):
 
     try:
         with using(case, kernel, tile):
-            compiled = compile_launch(*launches(case[0], 0.1 * case[1], dtype)[kernel], capability)
+            compiled = compile_launch(*launches(case[0], 0.1 * case[1], dtype, bias=case[2])[kernel], capability)
     except Exception:  # a setting that does not compile is not a candidate; the shipped one is timed regardless
         return False
     room = SHARED_BYTES.get(capability, min(SHARED_BYTES.values()))
@@ -65,11 +66,15 @@ def timer(bench, case, kernel, lengths, causal):
     """A function from a tile to the seconds of this one kernel."""
     from lmcli.kernels.attention.triton import launch as triton_launch
 
-    (size, dropout), device = case, bench.device
-    layout = packed_layout(np.cumsum([0, *lengths]), causal=causal, device=device, backend="triton")
+    (size, dropout, biased), device = case, bench.device
+    kind = "distance" if biased else None
+    layout = packed_layout(np.cumsum([0, *lengths]), causal=causal, bias=kind, device=device, backend="triton")
     fused = torch.randn(layout.key_count, 3, 768 // size if bench.on_gpu else 1, size, device=device, dtype=bench.dtype)
+    bias = PositionBias(torch.randn(fused.shape[2], 257, device=device, requires_grad=True)) if biased else None
     with mock.patch.object(triton_launch, "launch", wraps=triton_launch.launch) as launch:
-        out = attention(*fused.requires_grad_().unbind(1), layout, 0.1 * dropout, torch.tensor([1], device=device))
+        out = attention(
+            *fused.requires_grad_().unbind(1), layout, 0.1 * dropout, torch.tensor([1], device=device), bias=bias
+        )
         torch.autograd.grad(out, fused, torch.randn_like(out))
     call = launch.call_args_list[Tiles._fields.index(kernel)]
     function, grid, _, *arguments = call.args
@@ -84,9 +89,15 @@ def timer(bench, case, kernel, lengths, causal):
 
 def is_right(bench, case, kernel, tile):
     offsets = np.cumsum([0, 3, 1, 65, 700, 17] if bench.on_gpu else [0, 3, 40])
-    layouts = (packed_layout(offsets, causal=causal, device=bench.device, backend="triton") for causal in (False, True))
+    kind = "distance" if case[2] else None
+    layouts = (
+        packed_layout(offsets, causal=causal, bias=kind, device=bench.device, backend="triton")
+        for causal in (False, True)
+    )
     with using(case, kernel, tile):
-        errors = [layout_error(layout, bench.device, bench.dtype, case[0], 0.25 * case[1]) for layout in layouts]
+        errors = [
+            layout_error(layout, bench.device, bench.dtype, case[0], 0.25 * case[1], bias=kind) for layout in layouts
+        ]
     return max(errors) < TOLERANCES[bench.dtype]
 
 
@@ -135,5 +146,8 @@ def sweep(bench):
 
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         for case in CASES if bench.on_gpu else CASES[:1]:
-            yield f"tiles for heads of {case[0]}{', with dropout' * case[1]}", partial(sweep_case, case)
+            yield (
+                f"tiles for heads of {case[0]}{', with dropout' * case[1]}{', with a bias' * case[2]}",
+                partial(sweep_case, case),
+            )
     yield "the table", partial(table, found)

@@ -2,6 +2,7 @@
 
 A row's range of keys, and a key's range of rows, is all they know of sequences, causality and windows.
 Ranges are [rows, 2]: a start and an exclusive end, neither of which decreases from row to row.
+A position bias adds `table` [heads, 2 reach + 1], and `own_keys` [queries], each row's own place among the keys.
 Scores are in base 2. Each output has one writer, so there are no atomics and results repeat exactly.
 """
 
@@ -14,7 +15,7 @@ PHILOX_ROUNDS = tl.constexpr(7)  # the fewest that pass BigCrush
 LOG2_E = tl.constexpr(1.4426950408889634)
 
 # Triton would otherwise compile again whenever one of these is 1 or a multiple of 16.
-_kernel = triton.jit(do_not_specialize=["query_count", "key_count", "heads", "group", "threshold"])
+_kernel = triton.jit(do_not_specialize=["query_count", "key_count", "heads", "group", "threshold", "reach"])
 
 
 @triton.jit
@@ -66,6 +67,12 @@ def _within(first: tl.tensor, starts: tl.tensor, ends: tl.tensor, COLUMNS: tl.co
 
 
 @triton.jit
+def _bias(table: tl.tensor, head: tl.tensor, distances: tl.tensor, reach: tl.tensor) -> tl.tensor:
+    middle = table + head * (2 * reach + 1) + reach
+    return tl.load(middle + tl.minimum(tl.maximum(distances, -reach), reach))
+
+
+@triton.jit
 def _kept(
     seed: tl.tensor, threshold: tl.tensor, head: tl.tensor, first_row: tl.tensor, first_column: tl.tensor,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, KEYS_ARE_ROWS: tl.constexpr,
@@ -95,6 +102,7 @@ def forward(
     q_stride: tl.tensor, k_stride: tl.tensor, v_stride: tl.tensor,
     query_count: tl.tensor, heads: tl.tensor, group: tl.tensor, scale: tl.tensor,
     seed: tl.tensor, threshold: tl.tensor, keep_scale: tl.tensor,
+    table: tl.tensor, own_keys: tl.tensor, reach: tl.tensor,
     SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr, DROPOUT: tl.constexpr,
 ) -> None:  # fmt: skip
     """Grid: query tiles of a segment, heads, segments. Writes `out` and `log_sums` [heads, queries]."""
@@ -117,6 +125,8 @@ def forward(
     v += head // group * SIZE
     if DROPOUT:
         seed_value = tl.load(seed)
+    if table is not None:
+        own = tl.load(own_keys + nearest)
     # Not minus infinity: a row may see nothing in its first tiles, and inf - inf is NaN.
     peak = tl.full((QUERIES,), -1e30, tl.float32)
     total = tl.full((QUERIES,), 0, tl.float32)
@@ -126,6 +136,9 @@ def forward(
             at = _step(index, begin, before, inner, KEYS, MASKED)
             keys = _load(k, at, end, k_stride, KEYS, SIZE, MASKED)
             scores = tl.dot(queries, tl.trans(keys))
+            if table is not None:
+                distances = (at + tl.arange(0, KEYS))[None, :] - own[:, None]
+                scores += _bias(table, head, distances, reach) * (1 / scale)
             if MASKED:
                 scores = tl.where(_within(at, starts, ends, KEYS), scores, float("-inf"))
             new_peak = tl.maximum(peak, tl.max(scores, 1) * (scale * LOG2_E))
@@ -149,15 +162,20 @@ def forward(
 @_kernel
 def backward_queries(
     q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, log_sums: tl.tensor,
-    out_grad: tl.tensor, q_grad: tl.tensor, baselines: tl.tensor,
+    out_grad: tl.tensor, q_grad: tl.tensor, baselines: tl.tensor, table_grads: tl.tensor,
     key_ranges: tl.tensor,
     q_stride: tl.tensor, k_stride: tl.tensor, v_stride: tl.tensor, out_grad_stride: tl.tensor,
     query_count: tl.tensor, heads: tl.tensor, group: tl.tensor, scale: tl.tensor,
     seed: tl.tensor, threshold: tl.tensor, keep_scale: tl.tensor,
+    table: tl.tensor, own_keys: tl.tensor, reach: tl.tensor,
     SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr, DROPOUT: tl.constexpr,
 ) -> None:  # fmt: skip
     """Grid: query tiles, heads. Writes `q_grad`, and for `backward_keys` the `baselines`
-    [heads, queries]: out . out_grad, which softmax's derivative takes from each weight's gradient."""
+    [heads, queries]: out . out_grad, which softmax's derivative takes from each weight's gradient.
+
+    If the table learns, each row writes its own share of that gradient into the zeros of `table_grads`
+    [heads, queries, 2 reach + 1]. A near distance is one key of the row, and the two ends sum all farther ones.
+    """
     head = tl.program_id(1)
     first = tl.program_id(0) * QUERIES
     rows = first + tl.arange(0, QUERIES)
@@ -177,6 +195,14 @@ def backward_queries(
     v += head // group * SIZE
     if DROPOUT:
         seed_value = tl.load(seed)
+    if table is not None:
+        own = tl.load(own_keys + nearest)
+    if table_grads is not None:
+        width = 2 * reach + 1
+        table_grads += (head.to(tl.int64) * query_count + first) * width + reach
+        middles = tl.arange(0, QUERIES) * width
+        far_behind = tl.full((QUERIES,), 0, tl.float32)
+        far_ahead = tl.full((QUERIES,), 0, tl.float32)
     query_grads = tl.full((QUERIES, SIZE), 0, tl.float32)
     for MASKED in tl.static_range(2):
         for index in range(boundary if MASKED else inner):
@@ -184,6 +210,9 @@ def backward_queries(
             keys = _load(k, at, end, k_stride, KEYS, SIZE, MASKED)
             values = _load(v, at, end, v_stride, KEYS, SIZE, MASKED)
             scores = tl.dot(queries, tl.trans(keys)) * (scale * LOG2_E) - log_sum[:, None]
+            if table is not None:
+                distances = (at + tl.arange(0, KEYS))[None, :] - own[:, None]
+                scores += _bias(table, head, distances, reach) * LOG2_E
             if MASKED:
                 seen = _within(at, starts, ends, KEYS) & (rows < query_count)[:, None]
                 scores = tl.where(seen, scores, float("-inf"))
@@ -193,7 +222,15 @@ def backward_queries(
                 weight_grads = tl.where(kept, weight_grads * keep_scale, 0.0)
             score_grads = tl.exp2(scores) * (weight_grads - baseline[:, None])
             query_grads = tl.dot(score_grads.to(keys.dtype), keys, query_grads)
+            if table_grads is not None:
+                near = (distances > -reach) & (distances < reach) & (rows < query_count)[:, None]
+                tl.store(table_grads + (middles[:, None] + distances), score_grads, mask=near)
+                far_behind += tl.sum(tl.where(distances <= -reach, score_grads, 0.0), 1)
+                far_ahead += tl.sum(tl.where(distances >= reach, score_grads, 0.0), 1)
 
+    if table_grads is not None:
+        tl.store(table_grads + (middles - reach), far_behind, mask=rows < query_count)
+        tl.store(table_grads + (middles + reach), far_ahead, mask=rows < query_count)
     pointers = _tile(q_grad + head * SIZE, first, heads * SIZE, QUERIES, SIZE)
     tl.store(pointers, (query_grads * scale).to(queries.dtype), mask=(rows < query_count)[:, None])
 
@@ -206,6 +243,7 @@ def backward_keys(
     q_stride: tl.tensor, k_stride: tl.tensor, v_stride: tl.tensor, out_grad_stride: tl.tensor,
     query_count: tl.tensor, key_count: tl.tensor, heads: tl.tensor, group: tl.tensor, scale: tl.tensor,
     seed: tl.tensor, threshold: tl.tensor, keep_scale: tl.tensor,
+    table: tl.tensor, own_keys: tl.tensor, reach: tl.tensor,
     SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr, DROPOUT: tl.constexpr,
 ) -> None:  # fmt: skip
     """Grid: key tiles, key heads. Writes `k_grad` and `v_grad`. Scores here are [keys, queries]."""
@@ -238,6 +276,9 @@ def backward_keys(
             log_sum = tl.load(log_sums + head.to(tl.int64) * query_count + columns)
             baseline = tl.load(baselines + head.to(tl.int64) * query_count + columns)
             scores = tl.dot(keys, tl.trans(queries)) * (scale * LOG2_E) - log_sum[None, :]
+            if table is not None:
+                distances = rows[:, None] - tl.load(own_keys + columns)[None, :]
+                scores += _bias(table, head, distances, reach) * LOG2_E
             if MASKED:
                 scores = tl.where(_within(at, starts, ends, QUERIES), scores, float("-inf"))
             weights = tl.exp2(scores)

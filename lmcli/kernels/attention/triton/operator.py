@@ -17,7 +17,7 @@ class TritonPlan:
     """For a packed layout, every shape and number here follows from the counts of queries and keys,
     so batches of one capacity share a compiled graph."""
 
-    def __init__(self, spans: Spans, device: torch.device):
+    def __init__(self, spans: Spans, device: torch.device, biased: bool):
         # The rows' ranges never move back, so the rows that see a key are a range too.
         query_starts, query_ends = (
             np.bincount(bounds, minlength=spans.key_count + 1)[:-1].cumsum()
@@ -35,6 +35,7 @@ class TritonPlan:
                 segments,
             )
         )
+        self.own_keys = to_device(spans.require_positions().astype(np.int32), device) if biased else None
 
     def attend(
         self,
@@ -46,13 +47,14 @@ class TritonPlan:
         scale: float,
         bias: PositionBias | None,
     ) -> Tensor:
-        if bias is not None:
-            raise ValueError("the Triton kernels lack this position bias. Name the bias when you make the layout.")
+        if bias is not None and (self.own_keys is None or bias.columns is not None):
+            raise ValueError("this Triton plan lacks the position bias. Name the bias when you make the layout.")
         if q.dtype == torch.bfloat16 and not q.is_cuda:  # the interpreter's bf16 products are wrong
             return self.attend(q.float(), k.float(), v.float(), dropout, seed, scale, bias).to(q.dtype)
         run = attention_op if torch.compiler.is_compiling() else _Eager.apply
-        ranges = self.key_ranges, self.query_ranges, self.segments, self.longest_segment
-        return run(q, k, v, *ranges, float(dropout), seed if dropout else None, float(scale))[0]
+        table = None if bias is None or bias.by_distance is None else bias.by_distance.float()
+        ranges = self.key_ranges, self.query_ranges, self.own_keys, self.segments, self.longest_segment
+        return run(q, k, v, table, *ranges, float(dropout), seed if dropout else None, float(scale))[0]
 
 
 attention_op = torch.library.custom_op("lmcli::attention", triton_launch.forward, mutates_args=())
@@ -65,20 +67,22 @@ def _forward_shapes(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 
 
 @_backward_op.register_fake
-def _backward_shapes(out_grad: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, ...]:
-    return q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
+def _backward_shapes(out_grad: Tensor, q: Tensor, k: Tensor, v: Tensor, table: Tensor, *rest: Any) -> list[Tensor]:
+    table_learns = rest[-1]
+    return [tensor.new_empty(tensor.shape) for tensor in (q, k, v, table)[: 3 + table_learns]]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    q, k, v, key_ranges, query_ranges, _, _, ctx.dropout, seed, ctx.scale = inputs
-    ctx.save_for_backward(q, k, v, *output, key_ranges, query_ranges, seed)
+    q, k, v, table, key_ranges, query_ranges, own_keys, _, _, ctx.dropout, seed, ctx.scale = inputs
+    ctx.save_for_backward(q, k, v, table, *output, key_ranges, query_ranges, own_keys, seed)
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
 
 
 def _gradients(backward: Any, ctx: Any, out_grad: Tensor) -> tuple[Tensor | None, ...]:
     *saved, seed = ctx.saved_tensors
-    return *backward(out_grad, *saved, ctx.dropout, seed, ctx.scale), *[None] * 7
+    grads = backward(out_grad, *saved, ctx.dropout, seed, ctx.scale, ctx.needs_input_grad[3])
+    return *grads, *[None] * (len(ctx.needs_input_grad) - len(grads))
 
 
 attention_op.register_autograd(lambda ctx, out_grad, _: _gradients(_backward_op, ctx, out_grad), setup_context=_save)
