@@ -151,7 +151,9 @@ class TrainingRun(ABC):
 
     def _with_hardware(self, settings: dict[str, Any]) -> dict[str, Any]:
         config = self.config(settings)
-        hardware = self.placement.decide(config.head_size, config.attention_dropout > 0, settings.get("hardware"))
+        hardware = self.placement.decide(
+            config.head_size, config.attention_dropout > 0, settings.get("hardware"), bias=config.position_bias
+        )
         device, seconds = self.placement.hardware.device, settings["estimated_seconds"]
         compiling = decide_compiling(
             self.options.compile, device, config, seconds, getattr(self.options, "freeze", False)
