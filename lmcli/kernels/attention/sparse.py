@@ -107,7 +107,7 @@ class SparsePlan:
         if dropout or has_content_bias or v.dtype != torch.float32 or torch.is_grad_enabled():
             return self._dense.attend(q, k, v, dropout, seed, scale, bias)
         if (key := (q.shape[1], k.shape[1], bias)) not in self._pairs:
-            self._pairs[key] = _Pairs(self._small, q.shape[1], k.shape[1], bias and bias.by_distance)
+            self._pairs[key] = _Pairs(self._small, q.shape[1], k.shape[1], bias.by_distance if bias else None)
         pairs = self._pairs[key]
         if self._rest is None:
             return pairs.attend(q, k, v, scale)
