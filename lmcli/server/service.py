@@ -94,7 +94,8 @@ class Call(ExitStack):
         records = list(records_of(rows_of(items), reading, pairs, shape))
         # A file's text column may be guessed from all of its rows. One request's cannot.
         for record in records if shape not in ("qa", "choice") and not reading.text_columns else ():
-            if not first_named(list(record.fields), _TEXT_FIELDS):
+            known = (*_TEXT_FIELDS, "instruction", "source") if shape == "target" else _TEXT_FIELDS
+            if not (record.messages or first_named(list(record.fields), known)):
                 record.error = InputError("has no field 'text'.", record.source, record.line)
         return list(map(model.asked, records))
 
