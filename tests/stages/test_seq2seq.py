@@ -19,6 +19,7 @@ from tests.model.oracle import SMALL
 from tests.toy import TOPICS, write_choices, write_entities, write_questions, write_records, write_reviews
 
 CHAT = (
+    "{% if messages[0].role == 'assistant' %}{{ raise_exception('the user begins') }}{% endif %}"
     "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}<end>{% endfor %}"
     "{% if add_generation_prompt %}<s>assistant:{% endif %}"
 )
@@ -186,6 +187,18 @@ def test_a_stopped_run_ends_as_a_whole_one_does(bases, name, lora, pairs, tmp_pa
     assert lmcli.finetune("seq2seq", pairs, out=tmp_path / "a", stop_after=1e-6, **training)["kind"] == "checkpoint"
     assert lmcli.finetune("seq2seq", pairs, out=tmp_path / "a", resume=True, **training)["metrics"] == whole["metrics"]
     assert lmcli.evaluate(model=tmp_path / "a")["metrics"] == pytest.approx(whole["metrics"], rel=1e-4)
+
+
+def test_predict_takes_every_layout_and_names_a_conversation_that_is_refused(bases):
+    model = lmcli.load(bases["chat"], task="seq2seq", max_new_tokens=1, top=1, on_error="keep")
+    records = [{"instruction": "So ba", "input": "ko"}, {"messages": [{"role": "user", "content": "So ba ko"}]}]
+    *answers, refused = model.predict(
+        ["So ba ko", *records, {"messages": [{"role": "assistant", "content": "So"}] * 2}]
+    )
+    first, *alike, other = (own["candidates"][0]["score"] for own in (*answers, model.predict("So ba")))
+    assert alike[0] == pytest.approx(first, rel=1e-4) == alike[1]
+    assert other != pytest.approx(first, rel=1e-4)
+    assert "line 4: the model's chat template refuses these messages: the user begins" in refused["error"]
 
 
 def test_seq2seq_is_the_default_of_an_encoder_decoder_alone(bases):

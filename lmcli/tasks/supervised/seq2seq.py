@@ -121,7 +121,13 @@ class Seq2Seq(SupervisedTask):
         self.config = replace(self.config, generation=generation, extra=extra)
 
     def problem(self, record: Record) -> str | None:
-        return super().problem(record) if self.settings.prompt is None else self._template.problem(record)
+        problem = super().problem(record) if self.settings.prompt is None else self._template.problem(record)
+        if not problem and record.messages and isinstance(self._layout, Chat):
+            try:  # a template may refuse an order of roles
+                next(self._fitting.exchanges([record], Counter(), answered=False))
+            except InputError as error:
+                return error.cause
+        return problem
 
     def _check(self, records: Sequence[Record]) -> None:
         for record in records:
