@@ -17,7 +17,8 @@ from lmcli.kernels.attention.sdpa.plan import SdpaPlan
 from lmcli.kernels.attention.spans import Spans
 
 _MOST_PAIRS = 256  # of a query and a key, in one sequence. Beyond that, SDPA's blocks win
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+with warnings.catch_warnings(action="ignore"):  # torch calls the layout a beta, once in a process
+    torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
 def small_sequences(spans: Spans) -> np.ndarray:
