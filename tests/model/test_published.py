@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 
+import lmcli
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.model.files.folder import load_network, locate_model, save_network
@@ -22,10 +23,16 @@ HEADS = {
     "FacebookAI/roberta-base": ("lm",),
     "FacebookAI/xlm-roberta-base": ("lm",),
     "answerdotai/ModernBERT-base": ("lm",),
+    "sentence-transformers/all-mpnet-base-v2": (),
+    "albert/albert-base-v2": ("lm", "pooler"),
     "openai-community/openai-gpt": ("lm",),
     "openai-community/gpt2": ("lm",),
     "distilbert/distilgpt2": ("lm",),
     "HuggingFaceTB/SmolLM2-135M-Instruct": ("lm",),
+    "google-t5/t5-small": ("lm",),
+    "google/flan-t5-small": ("lm",),
+    "facebook/bart-large-cnn": ("lm",),
+    "facebook/bart-large-mnli": ("sequence",),
 }
 LONG_TEXT = (
     "The ferry to Skye leaves Mallaig at nine, and on a clear morning you can see the hills from the pier. "
@@ -55,7 +62,7 @@ def assert_equal_up_to_rounding(network, published, head, batch, expected):
     assert (ours - exact).abs().max() <= 5 * their_rounding
 
 
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("large" in name)) for name in HEADS])
 def test_published_model_comes_in_and_goes_back_out(name, tmp_path, messages):
     try:
         folder = locate_model(name)
@@ -76,10 +83,24 @@ def test_published_model_comes_in_and_goes_back_out(name, tmp_path, messages):
     saved_tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
     assert [saved_tokenizer(*texts)["input_ids"] for texts in TEXTS] == [ids.tolist() for ids, _ in batch]
 
-    for head in config.heads:
-        published = auto_class(head, config.causal).from_pretrained(folder, dtype=torch.float32)
+    if config.encoder_layers and config.classifier:  # transformers wants as many end tokens in each row of a batch
+        batch = batch[:2]
+    for head in config.heads or (None,):
+        their_class = auto_class(head, config.causal, config.family)
+        published = their_class.from_pretrained(folder, dtype=torch.float32)
         expected = their_logits(published, head, batch)
-        saved = auto_class(head, config.causal).from_pretrained(tmp_path)
-        torch.testing.assert_close(their_logits(saved, head, batch), expected, atol=1e-4, rtol=0)
+        saved = their_logits(their_class.from_pretrained(tmp_path), head, batch)
+        torch.testing.assert_close(saved, expected, atol=1e-4, rtol=0)
         assert_equal_up_to_rounding(network, published, head, batch, expected)
     (tmp_path / "model.safetensors").unlink()  # pytest keeps its folders, and these come to gigabytes
+
+
+def test_mpnet_gives_the_vectors_of_sentence_transformers():
+    from sentence_transformers import SentenceTransformer
+
+    name, texts = "sentence-transformers/all-mpnet-base-v2", [*(own[0] for own in TEXTS), LONG_TEXT * 3]
+    answers = lmcli.load(name, task="embed", pooling="model").predict(texts)
+    ours = torch.tensor([answer["embedding"] for answer in answers])
+    expected = SentenceTransformer(name, device="cpu").encode(texts, convert_to_tensor=True)
+    print(f"\nmpnet vectors: {(ours - expected).abs().max():.1e}")
+    torch.testing.assert_close(ours, expected, atol=1e-5, rtol=0)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors
 from tokenizers import Tokenizer as Backend
 
 from lmcli import events
@@ -26,6 +26,17 @@ _NAMES_BY_FAMILY = {
     END_OF_TEXT: dict.fromkeys(("unk", "bos", "eos"), END_OF_TEXT),
     "<unk>": _SENTENCEPIECE_NAMES,
 }
+_QWEN = ("qwen2", "qwen3")
+# Where the vocabulary would mislead: MPNet's has an unused [CLS], and ALBERT's mixes two styles.
+_NAMES_BY_MODEL_TYPE = {
+    "mpnet": _NAMES_BY_FAMILY["<mask>"] | {"unk": "[UNK]"},
+    "albert": BERT_NAMES | {"pad": "<pad>", "unk": "<unk>", "bos": "[CLS]", "eos": "[SEP]"},
+    "deberta-v2": BERT_NAMES | {"bos": "[CLS]", "eos": "[SEP]"},
+    **dict.fromkeys(_QWEN, dict.fromkeys(("pad", "unk", "eos"), END_OF_TEXT)),
+}
+_QWEN_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 def read_tokenizer(folder: Path) -> tuple[Backend, dict[str, Any]]:
@@ -40,11 +51,11 @@ def read_tokenizer(folder: Path) -> tuple[Backend, dict[str, Any]]:
     try:
         _apply_options(backend, config)
         _add_listed_tokens(backend, config, _optional_json(folder / "added_tokens.json"))
-        settings: dict[str, Any] = _name_special_tokens(backend, config)
+        settings: dict[str, Any] = _name_special_tokens(backend, config, str(model_type))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"has damaged tokenizer settings ({error}). Fetch them again.", folder) from error
     if backend.post_processor is None and not (folder / TOKENIZER_FILE).is_file():
-        backend.post_processor = _classic_processor(backend, settings)
+        backend.post_processor = _classic_processor(backend, settings, model_type)
     if model_type == "t5" and isinstance(marking := backend.pre_tokenizer, pre_tokenizers.Metaspace):
         # Flan-T5's file would make a token of a space at a text's end, which SentencePiece and transformers drop.
         backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), marking])
@@ -66,7 +77,9 @@ def _read_pipeline(folder: Path, config: dict[str, Any], model_type: str | None)
     path = next((path for path in candidates if path.is_file()), None)
     if path is None:
         raise InputError(
-            "holds no tokenizer: it needs tokenizer.json, vocab.txt, or vocab.json with merges.txt.", folder
+            "holds no tokenizer: it needs tokenizer.json, vocab.txt, or vocab.json with merges.txt. If the model "
+            "comes with only a SentencePiece file (spm.model or spiece.model), convert that as docs/models.md shows.",
+            folder,
         )
     try:
         if path.name == TOKENIZER_FILE:
@@ -74,7 +87,7 @@ def _read_pipeline(folder: Path, config: dict[str, Any], model_type: str | None)
         elif path.name == "vocab.txt":
             backend = _wordpiece_pipeline(path, config)
         else:
-            backend = _bpe_pipeline(path, is_gpt1=model_type == "openai-gpt")
+            backend = _bpe_pipeline(path, model_type)
         backend.encode("\U00013000")  # a vocabulary that lacks its unknown token fails only in use
         if not backend.get_vocab_size():
             raise ValueError("its vocabulary is empty")
@@ -101,11 +114,11 @@ def _wordpiece_pipeline(vocabulary: Path, config: dict[str, Any]) -> Backend:
     return backend
 
 
-def _bpe_pipeline(vocabulary: Path, is_gpt1: bool) -> Backend:
+def _bpe_pipeline(vocabulary: Path, model_type: str | None) -> Backend:
     files = str(vocabulary), str(vocabulary.with_name("merges.txt"))
     if not Path(files[1]).is_file():
         raise ValueError("merges.txt, which goes with it, is missing")
-    if is_gpt1:
+    if model_type == "openai-gpt":
         backend = Backend(models.BPE.from_file(*files, unk_token="<unk>", end_of_word_suffix="</w>"))
         backend.normalizer = normalizers.BertNormalizer()
         backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
@@ -114,6 +127,12 @@ def _bpe_pipeline(vocabulary: Path, is_gpt1: bool) -> Backend:
         backend = Backend(models.BPE.from_file(*files))
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         backend.decoder = decoders.ByteLevel()
+    if model_type in _QWEN:
+        spelling = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        backend.normalizer = normalizers.NFC()
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.Split(Regex(_QWEN_WORDS), "isolated"), spelling]
+        )
     return backend
 
 
@@ -146,11 +165,12 @@ def _add_listed_tokens(backend: Backend, config: dict[str, Any], added_ids: dict
             backend.add_tokens([AddedToken(entry["content"], **options)])
 
 
-def _name_special_tokens(backend: Backend, config: dict[str, Any]) -> dict[str, str]:
+def _name_special_tokens(backend: Backend, config: dict[str, Any], model_type: str) -> dict[str, str]:
     def is_known(token: str) -> bool:
         return backend.token_to_id(token) is not None
 
     usual = next((names for marker, names in _NAMES_BY_FAMILY.items() if is_known(marker)), {})
+    usual = _NAMES_BY_MODEL_TYPE.get(model_type, usual)
     names = {f"{role}_token": token for role, token in usual.items() if is_known(token)}
     names |= {key: _content(config[key]) for role in ROLES if (key := f"{role}_token") in config}
     names = {key: token for key, token in names.items() if token is not None}
@@ -161,11 +181,13 @@ def _name_special_tokens(backend: Backend, config: dict[str, Any]) -> dict[str, 
     return names
 
 
-def _classic_processor(backend: Backend, names: dict[str, str]) -> processors.PostProcessor | None:
-    """The template that a bare vocabulary implies: BERT's for WordPiece, RoBERTa's for BPE."""
+def _classic_processor(
+    backend: Backend, names: dict[str, str], model_type: str | None
+) -> processors.PostProcessor | None:
+    """The template that a bare vocabulary implies: BERT's for WordPiece, RoBERTa's for BPE and MPNet."""
     if "cls_token" not in names or "sep_token" not in names:
         return None
     sep, cls = ((names[key], backend.token_to_id(names[key])) for key in ("sep_token", "cls_token"))
-    if isinstance(backend.model, models.WordPiece):
+    if isinstance(backend.model, models.WordPiece) and model_type != "mpnet":
         return processors.BertProcessing(sep, cls)
     return processors.RobertaProcessing(sep, cls, add_prefix_space=False)

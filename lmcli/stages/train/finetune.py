@@ -239,7 +239,7 @@ class Finetuning(TrainingRun):
             "freeze": options.freeze,
             "head": options.head,
             "fitted_head": self.adaptation.fits_head,
-            "frozen_layers": self._config.layers // 2 if self._is_few_shot else 0,
+            "frozen_layers": self._config.block_count // 2 if self._is_few_shot else 0,
             **self.stored_data(self.data, self.dev_data),
             "trained_on": [*seen_before, *(known for known in map(path_identity, self.train.paths) if known)],
             "split_seed": self._split_seed,

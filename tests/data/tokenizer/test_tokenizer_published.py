@@ -17,12 +17,14 @@ WITH_BARE_VOCABULARY = [
     "FacebookAI/roberta-base",
     "openai-community/gpt2",
     "openai-community/openai-gpt",
+    "sentence-transformers/all-mpnet-base-v2",
 ]
 NAMES = [
     *WITH_BARE_VOCABULARY,
     "dslim/bert-base-NER",
     "sentence-transformers/all-MiniLM-L6-v2",
     "FacebookAI/xlm-roberta-base",
+    "albert/albert-base-v2",
     "answerdotai/ModernBERT-base",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "google-t5/t5-small",
@@ -51,7 +53,8 @@ def assert_agree(ours, folder):
     encoded = ours.encode_ids(TEXTS)
     assert [ours.wrap(ids)[0].tolist() for ids in encoded] == theirs(TEXTS)["input_ids"]
     ids, segments = ours.wrap(*encoded[:2])
-    pair = theirs(*TEXTS[:2])
+    # ALBERT was trained with segments, which transformers 5 gives only when asked.
+    pair = theirs(*TEXTS[:2], return_token_type_ids='"albert"' in (folder / "config.json").read_text() or None)
     assert ids.tolist() == pair["input_ids"]
     # DistilBERT is handed BERT's segments, and has no embeddings for them.
     has_segments = "token_type_ids" in pair and "distilbert" not in (folder / "config.json").read_text()
@@ -85,7 +88,7 @@ def test_ids_agree_without_tokenizer_json(name, tmp_path):
 def test_text_handling_holds_for_every_family(name, monkeypatch):
     tokenizer = Tokenizer.load(download(name))
     typed = " ".join(map(tokenizer.token, tokenizer.special_ids))
-    unspellable = {tokenizer.special.unk} if "t5" in name else set()  # it has no <
+    unspellable = {tokenizer.special.unk} if "t5" in name or "albert" in name else set()  # they have no <
     assert set(tokenizer.encode_ids([typed])[0]) & set(tokenizer.special_ids) == unspellable
 
     words = ["Zyxwell", "unpronounceably", "saw", "Kyrgyzstan"]
