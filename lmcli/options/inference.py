@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from lmcli.data.in_memory import text_of
 from lmcli.errors import InputError
 from lmcli.options import shared
-from lmcli.options.fields import Data, Flag, Options, Place, Strings, as_tuple
+from lmcli.options.fields import Data, Flag, Options, Place, Places, Strings, as_tuple
 from lmcli.options.shared import argument, output, reading, task_flag
 
 prompt_flag, tolerated = partial(Flag, "Prompt", misfit="refuse"), partial(task_flag, misfit="warn")
@@ -171,6 +171,9 @@ class EvalOptions(InferenceOptions, shared.CorpusReading, shared.Masking):
     data: Annotated[Data | None, argument("DATA", f"{shared.DATA} Default: the model's held-out data.")] = field(
         default=None, kw_only=False
     )
+    more: Annotated[Places, argument("FILE", "minimal-pairs: further files.", repeats=True)] = field(
+        default=(), kw_only=False
+    )
     task: Annotated[str | None, Flag("Task", None, _TASK, tasks_of="eval")] = None
     split: Split = None
     stride: Annotated[
@@ -185,5 +188,8 @@ class EvalOptions(InferenceOptions, shared.CorpusReading, shared.Masking):
 
     def check(self) -> None:
         super().check()
+        self.more = list(as_tuple(self.more))
+        if self.more and self.task != "minimal-pairs":
+            raise InputError("eval scores one file or folder at a time. Only --task minimal-pairs takes several.")
         if self.overwrite and self.errors is None:
             raise InputError("--overwrite replaces the file of --errors, and none is named.")

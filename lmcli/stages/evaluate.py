@@ -6,6 +6,7 @@ from typing import Any
 from lmcli import events
 from lmcli.data.splits.locations import data_paths
 from lmcli.model.placement import Placement
+from lmcli.options.fields import as_tuple
 from lmcli.options.inference import EvalOptions
 from lmcli.results import Evaluation
 from lmcli.stages.api import command
@@ -39,10 +40,11 @@ def _with_mistakes(options: EvalOptions, placement: Placement) -> Iterator[Any]:
 
 def _evaluate(options: EvalOptions, placement: Placement, with_mistakes: bool = False) -> Iterator[Any]:
     """Yields the result, and then, if they are wanted, the mistakes."""
-    placement.check_shared(options.data)
+    placement.check_shared(options.data, *(more := as_tuple(options.more)))
     model, ranks, errors = loaded_model(options, placement), placement.ranks, list[OutputFile]()  # on the leader alone
     if (name := options.errors) is not None:
-        read = [path for data in (options.data, options.examples) if data for path in data_paths(str(data))]
+        named = [str(data) for data in (options.data, *more, options.examples) if data]
+        read = [path for data in named for path in data_paths(data)]
         read += [*stored_data(model.stored.settings), *model_files(model.stored.folder, options.tokenizer)]
         ranks.from_leader(lambda: errors.append(OutputFile(name, options.overwrite, read, "--errors")))
     split, reports = model.reports()

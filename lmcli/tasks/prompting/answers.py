@@ -74,6 +74,14 @@ class EncoderDecoderBlanks(Blanks):
     def _wrapped(self, ids: Sequence[int]) -> np.ndarray:
         return self._tokenizer.wrap(ids)[0]
 
+    def masked_copy(self, ids: Sequence[int], at: int) -> Example:
+        """Asks for the one token `at`, with a gap in its place."""
+        if self._gap is None:
+            raise InputError("this model has no token for a gap, so it cannot say how likely a text is.")
+        source = self._wrapped([*ids[:at], self._gap, *ids[at + 1 :]])
+        before = self._sentinels[:1] or self._wrapped(ids)[: self._tokenizer.prefix_length + at].tolist()
+        return answer_example(source, np.array([*before, ids[at]]), self._start, len(before))
+
     def _texts(self, blank: Blank) -> tuple[Sequence[int], list[np.ndarray], int]:
         """The encoder's text, the decoder's for each option, and how many tokens begin all of those unscored."""
         if isinstance(blank, _WholeAnswers):

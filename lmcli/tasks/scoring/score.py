@@ -11,6 +11,7 @@ from lmcli.data.packing import fill_batches
 from lmcli.data.readers.columns import field
 from lmcli.data.records import Record, Shape
 from lmcli.data.tokenizer import Tokenizer
+from lmcli.model.config import ModelConfig
 from lmcli.model.files.stored import StoredModel
 from lmcli.model.network import Network
 from lmcli.options.inference import AnswerOptions
@@ -26,7 +27,7 @@ from lmcli.tasks.base import (
 )
 from lmcli.tasks.pretraining.clm import next_token_example, strided_spans
 from lmcli.tasks.pretraining.common.masking import mask_id
-from lmcli.tasks.prompting.answers import answer_example
+from lmcli.tasks.prompting.answers import EncoderDecoderBlanks, answer_example
 from lmcli.tasks.prompting.prompt import Prompt
 
 _MASKED_COPY_TOKENS = 4096
@@ -66,13 +67,29 @@ class Likelihood(Predictor):
         scores = np.concatenate([row for batch in batches for row in read_target_scores(network, batch)])
         return np.split(scores, np.cumsum([len(window.rows) for window in windows])[:-1])
 
-    def predict(self, records: Sequence[Record], run: BatchRunner) -> list[Prediction | None]:
-        encoded = self.ids_of(texts_of(records))
+    def token_scores(self, texts: Sequence[str], run: BatchRunner) -> Iterator[np.ndarray | None]:
+        """For each text, its tokens' rows of `target_scores`."""
+        encoded = self.ids_of(texts)
         if self.is_decoder:
-            outputs = run_grouped(run, read_target_scores, [self._decoder_windows(ids) for ids in encoded])
-        else:
-            outputs = run_grouped(run, self._read_pseudo, [self.windows(ids, np.arange(len(ids))) for ids in encoded])
+            return run_grouped(run, read_target_scores, [self._decoder_windows(ids) for ids in encoded])
+        return run_grouped(run, self._read_pseudo, [self.windows(ids, np.arange(len(ids))) for ids in encoded])
+
+    def predict(self, records: Sequence[Record], run: BatchRunner) -> list[Prediction | None]:
+        outputs = self.token_scores(texts_of(records), run)
         return [None if scores is None else _summary(scores[:, 0].sum(), len(scores)) for scores in outputs]
+
+
+class GapLikelihood(Likelihood):
+    """An encoder-decoder's pseudo-likelihood of one text: its decoder fills a gap at each token in turn."""
+
+    def __init__(self, tokenizer: Tokenizer, max_length: int, config: ModelConfig):
+        super().__init__(tokenizer, max_length, is_decoder=False)
+        self._gaps = EncoderDecoderBlanks(tokenizer, config)
+
+    def _masked_copies(self, window: Example) -> Iterator[Example]:
+        first = self.tokenizer.prefix_length
+        ids = window.ids[first : first + len(window.ids) - self.tokenizer.added_count()].tolist()
+        return (self._gaps.masked_copy(ids, row - first) for row in window.rows)
 
 
 def _second_text(record: Record) -> str | None:
