@@ -40,6 +40,19 @@ def test_chunked_loss_and_gradients_equal_the_plain_ones(rows, with_bias, dtype)
     torch.testing.assert_close(torch.autograd.grad(ours, leaves), torch.autograd.grad(plain, leaves))
 
 
+@both_paths
+def test_a_frozen_output_layer_gets_no_gradient_and_costs_one_product_less(dtype):
+    hidden, weight, bias, targets = operands(21, dtype)
+    found, products = [], []
+    for own in (weight, weight.detach()):
+        with torch.profiler.profile() as profile:
+            value = loss.summed_cross_entropy(hidden, own, bias, targets)
+        found.append((value, *torch.autograd.grad(value, (hidden, bias))))
+        products.append(sum(event.name in ("aten::mm", "aten::addmm", "aten::addmm_") for event in profile.events()))
+    torch.testing.assert_close(*found)
+    assert products[1] < products[0]
+
+
 def test_under_autocast_the_loss_and_gradients_stay_fp32():
     *leaves, targets = operands(21, torch.float32)
     with torch.autocast("cpu", torch.bfloat16):
@@ -77,6 +90,16 @@ def test_products_through_onednn_equal_the_plain_ones(monkeypatch, rows, with_bi
     torch.testing.assert_close(torch.autograd.grad(ours, leaves, grad), torch.autograd.grad(plain, leaves, grad))
     with torch.inference_mode():
         torch.testing.assert_close(linear.linear(*given), plain)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_a_frozen_weights_product_does_not_keep_its_input(monkeypatch):
+    monkeypatch.setattr(linear, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(linear, "_LEAST_WEIGHTS", 1)
+    x, weight, grad = torch.randn(7, 20, requires_grad=True), torch.randn(30, 20)[5:], torch.randn(7, 25)
+    product = linear.linear(x, weight)
+    assert product.grad_fn.saved_tensors[0] is None
+    torch.testing.assert_close(torch.autograd.grad(product, x, grad)[0], grad @ weight)
 
 
 @both_paths

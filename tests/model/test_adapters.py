@@ -115,7 +115,8 @@ def test_labels_come_from_a_config_beside_the_adapter_and_never_from_a_head_of_a
 def our_adapter(folder, trained, head, base, earlier=None, **changes):
     config = replace(with_heads(trained.config, (head,), LABELS * (head in ("sequence", "token"))), **changes)
     network, known = with_new_heads(trained, config, 0), trained.state_dict()
-    add_lora(network, 4, 0, torch.float32, {name for name in network.state_dict() if name not in known})
+    new = {name for name in network.state_dict() if name not in known or name.startswith("classifier.")}
+    add_lora(network, 4, 0, torch.float32, new)
     disturb(network)
     folder.mkdir()
     (folder / "lmcli.json").write_text(json.dumps(MANIFEST))
@@ -139,31 +140,33 @@ def assert_all_agree(tmp_path, network, head):
     assert_same_logits(load_network(tmp_path / "merged"), model, head)
 
 
-OUR_CASES = [(family, "lm", head, {}) for family in FAMILIES for head in ("lm", "sequence")]
+OUR_CASES = [(family, "lm", head) for family in FAMILIES for head in ("lm", "sequence")]
 OUR_CASES += [
-    ("bert", "lm", "choice", {}),
-    ("bert", "pooler", "lm", {}),
-    ("bert", "pooler", "sequence", {"pooling": "normed_mean"}),
-    ("roberta", "sequence", "token", {}),
-    ("llama", "lm", "span", {}),
+    ("bert", "lm", "choice"),
+    ("bert", "pooler", "lm"),
+    ("roberta", "sequence", "token"),
+    ("gpt2", "lm", "span"),
 ]
 
 
-@pytest.mark.parametrize(("family", "base_head", "head", "changes"), OUR_CASES, ids=case_name)
-def test_our_adapter_gives_our_outputs_in_peft(tmp_path, family, base_head, head, changes):
+@pytest.mark.parametrize(("family", "base_head", "head"), OUR_CASES)
+def test_our_adapter_gives_our_outputs_in_peft(tmp_path, family, base_head, head):
     their_model(family, base_head).save_pretrained(base := tmp_path / "base")
-    network = our_adapter(tmp_path / "ours", load_network(base), head, base, **changes)
+    network = our_adapter(tmp_path / "ours", load_network(base), head, base)
     if head == base_head:
         assert all(".lora_" in name for name in load_file(tmp_path / "ours" / "adapter_model.safetensors"))
     assert_all_agree(tmp_path, network, head)
 
 
-@pytest.mark.parametrize("head", ["sequence", "token"])
-def test_a_bases_pooling_block_is_kept_or_dropped(tmp_path, head):
-    pooled = oracle.our_network("bert", ("sequence",))
-    pooled.config = replace(pooled.config, pooling="normed_mean")
-    save_network(pooled, base := tmp_path / "base", SPECIAL)
-    assert_all_agree(tmp_path, our_adapter(tmp_path / "ours", load_network(base), head, base), head)
+@pytest.mark.parametrize(
+    ("before", "head"), [("first", "sequence"), ("normed_mean", "sequence"), ("normed_mean", "token")]
+)
+def test_a_pooling_block_is_added_or_kept_or_dropped(tmp_path, before, head):
+    trained = oracle.our_network("bert", ("sequence",))
+    trained.config = replace(trained.config, pooling=before)
+    save_network(trained, base := tmp_path / "base", SPECIAL)
+    pooling = "normed_mean" if head == "sequence" else "first"
+    assert_all_agree(tmp_path, our_adapter(tmp_path / "ours", load_network(base), head, base, pooling=pooling), head)
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,13 @@ import transformers
 from safetensors.torch import load_file
 
 import lmcli
+from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.model.files.stored import StoredModel
 from lmcli.store.manifest import read_manifest
 from lmcli.training import compiled
 from tests import toy as toys
+from tests.model.oracle import their_model
 from tests.store.mock_hub import hub  # noqa: F401
 from tests.training.short_runs import finetune, logged, names_in, pretrain, stopping_at, weights
 
@@ -87,6 +89,18 @@ def test_for_every_task_the_adapter_is_the_merged_model(toy, tmp_path, task, wri
     finetune(toy, out := tmp_path / "run", task, write(tmp_path / f"data.{suffix}"), model=toy[base], lora=2, **options)
     assert_same_model(out, out / "adapter")
     assert all(own.any() for name, own in load_file(out / "adapter/adapter_model.safetensors").items() if "_B" in name)
+
+
+def test_an_encoder_decoder_trains_both_stacks_and_is_not_compiled(toy, tmp_path, messages):
+    tokenizer = Tokenizer.load(toy["clm"])
+    their_model("t5", "lm", vocab_size=tokenizer.vocab_size).save_pretrained(base := tmp_path / "t5")
+    tokenizer.save(base)
+    data = toys.write_records(tmp_path / "data.jsonl", ({"text": f"So {n}", "target": "ba"} for n in range(20)))
+    finetune(toy, out := tmp_path / "run", "seq2seq", data, model=base, lora=2, compile="on", optimizer="muon")
+    assert "Step: eager (an encoder-decoder is not compiled)." in messages
+    tensors = load_file(out / "adapter/adapter_model.safetensors")
+    assert {name.split(".")[2] for name, own in tensors.items() if "_B" in name and own.any()} == {"encoder", "decoder"}
+    assert_same_model(out, out / "adapter")
 
 
 def test_pretraining_onward_trains_the_factors_alone(toy, tmp_path):

@@ -6,10 +6,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from lmcli import events
 from lmcli.data.packing import pack
 from lmcli.kernels.attention.layout import packed_layout
-from lmcli.model import transformer
+from lmcli.model.files.folder import load_network
+from lmcli.model.layers import attention as layers
+from lmcli.tasks.base import Example
 from lmcli.training import loop
 from lmcli.training.pace import Pace
 from lmcli.training.peaks import peak_of, step_flops
+from tests.model.oracle import their_model
 from tests.training.short_runs import pretrain
 from tests.training.steps import examples_of, network_for
 
@@ -52,10 +55,29 @@ def test_a_steps_operations_are_those_that_pytorch_counts(monkeypatch, name, arc
         place = {"device": torch.device("cpu"), "backend": "torch"}
         spans = packed_layout(packed.offsets, causal=config.causal, window=window, rows=rows, **place).spans
         pairs += np.sum(spans.key_ends - spans.key_starts)
-    monkeypatch.setattr(transformer, "attention", lambda q, *_: q)
+    monkeypatch.setattr(layers, "attention", lambda q, *_, **__: q)
     with FlopCounterMode(display=False) as counter:
         network.double().lm_logits(network(packed))
     assert step_flops(config, examples) == pytest.approx(3 * (counter.get_total_flops() + 4 * pairs * config.width))
+
+
+def test_an_encoder_decoder_counts_a_shared_source_once_and_lora_no_gradients_of_weights(monkeypatch, tmp_path):
+    their_model("t5", "lm").save_pretrained(tmp_path)
+    network, source, pairs = load_network(tmp_path), np.arange(9), []
+    examples = [
+        Example(np.arange(size), np.arange(size), source=own)
+        for size, own in ((4, source), (2, source), (5, source[:3]))
+    ]
+
+    def attention(q, k, v, layout, *_, **__):
+        pairs.append(np.sum(layout.spans.key_ends - layout.spans.key_starts) * q[0].numel())
+        return q
+
+    monkeypatch.setattr(layers, "attention", attention)
+    with FlopCounterMode(display=False) as counter:
+        network.double().lm_logits(network(pack(examples)))
+    for has_lora, passes in ((False, 3), (True, 2)):
+        assert step_flops(network.config, examples, has_lora) == passes * counter.get_total_flops() + 12 * sum(pairs)
 
 
 @pytest.mark.parametrize("peak", [None, 1e12])

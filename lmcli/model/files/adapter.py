@@ -127,7 +127,7 @@ class Adapter:
         """Lay the adapter over the base's tensors. That may resize the token table, or untie it."""
         tensors, family = stored.tensors, FAMILIES[config.family]
         table, *copies = (f"{module}.weight" for module in (family.backbone["embeddings.tokens"], *family.token_copies))
-        output = stored.key(f"{family.heads['lm'].names['lm_output']}.weight")
+        output = stored.key(f"{family.heads_for(config)['lm'].names['lm_output']}.weight")
         tied = [table, *copies, *[output] * config.tied]
         if found := next((tensors[key] for key in tied if key in tensors), None):
             tensors |= dict.fromkeys(tied, found)
