@@ -22,6 +22,7 @@ from lmcli.model.network import Network
 from lmcli.results import ExportResult
 from lmcli.stages import export
 from lmcli.stages.inputs import newest_model
+from tests.model.oracle import DISENTANGLED, our_logits
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format-1"
 TEXTS = ["So ba ko ze mi tu ra fo ni ba ko", "So ko", "So ni mi fo ra"]
@@ -31,6 +32,10 @@ FAMILIES = {
     "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 40},
     "roberta": _SHAPE | {"type_vocab_size": 1, "pad_token_id": 0},
     "modernbert": _SHAPE | {"local_attention": 6, "global_attn_every_n_layers": 2},
+    "mpnet": _SHAPE,
+    "deberta-v2": _SHAPE | DISENTANGLED,
+    "electra": _SHAPE | {"embedding_size": 16},
+    "albert": _SHAPE | {"embedding_size": 16},
 }
 # The head, its labels and its entries in config.json.
 KINDS = {
@@ -84,8 +89,6 @@ def exported_and_own(kind, result, folder, side="right"):
         (logits,), _ = run(result, [("So mi", text) for text in TEXTS], side)
         return softmax(logits[0]), model.predict({"text": "So mi", "choices": TEXTS})["scores"]
     if kind in ("ner", "tag", "qa", "mlm"):  # whose predictions are decoded from the logits of every token
-        from tests.model.oracle import our_logits
-
         outputs, encoded = run(result, [("So mi", text) for text in TEXTS] if kind == "qa" else TEXTS, side)
         is_token = np.array([row.attention_mask for row in encoded], bool)
         batch = [
@@ -141,7 +144,7 @@ def test_int8_is_close_and_cannot_saturate(tmp_path, family, kind):
     graph = onnx.load(Path(result["path"], "onnx/model_quantized.onnx")).graph
     stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     weights = [stored[node.input[1]] for node in graph.node if node.op_type == "MatMulInteger"]
-    assert len(weights) >= 8
+    assert len(weights) >= (4 if family == "albert" else 8)
     # Without VNNI, two products of a weight and an unsigned byte are added in 16 bits.
     assert 2 * 255 * max(np.abs(weight.astype(int)).max() for weight in weights) < 2**15
     assert {node.domain for node in graph.node} == {""}

@@ -94,6 +94,8 @@ def test_an_answer_does_not_depend_on_its_neighbours_and_no_block_stays_in_fp32(
 DECODERS = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 64},
     "llama": FAMILIES["bert"] | {"num_key_value_heads": 1},
+    "qwen2": FAMILIES["bert"] | {"num_key_value_heads": 1},
+    "qwen3": FAMILIES["bert"] | {"num_key_value_heads": 1, "head_dim": 12},
 }
 
 
