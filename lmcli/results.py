@@ -33,6 +33,7 @@ class TrainingResult(Result, total=False):
 
     task: str
     metrics: Metrics
+    starting_metrics: Metrics  # of a model that was pretrained onward
     parameters: int
     steps: int
     kept_step: int
@@ -73,6 +74,7 @@ class ReportResult(Result, total=False):
     runs: int
     groups: list[dict[str, Any]]
     laws: list[dict[str, float]]
+    cosines: dict[str, list[float]]  # of each word in two texts, by layer
 
 
 class CorpusResult(Result, total=False):

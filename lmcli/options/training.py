@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import field
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from lmcli.errors import InputError
@@ -131,9 +132,17 @@ class PretrainOptions(PretrainingInputs, TrainingOptions):
     width: Annotated[int | None, shape("N", "The hidden size.", least=1, most=1_000_000)] = None
     heads: Annotated[int | None, shape("N", "Attention heads. Default: heads of 64.", least=1)] = None
     lora: Lora = None
+    add_tokens: Annotated[
+        str | int | Path | None,
+        Flag("Tokenizer", "N|FILE", "Add the corpus's N commonest missing words, or a file's.", parse=parse_name),
+    ] = None
 
     def check(self) -> None:
         super().check()
+        if self.add_tokens is not None and self.model is None:
+            raise InputError("--add-tokens extends a trained model's tokenizer. Name the model with --model.")
+        if self.add_tokens is not None and self.lora:
+            raise InputError("new tokens must learn their embeddings, which --lora leaves as they are. Choose one.")
         if self.model is not None and (fixed := [item.name for item in self.given() if item.flag.group == "Shape"]):
             raise InputError(f"--model keeps that model's layout, so {flag_name(fixed[0])} cannot be given with it.")
         if self.lora and self.model is None:

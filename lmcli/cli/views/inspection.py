@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from operator import methodcaller
 from typing import Any
 
 from rich.text import Text
 
-from lmcli.cli.views.terminal import bar, facts, has_colour, plain, spaced, sparkline, table
+from lmcli.cli.views.terminal import ACCENT, bar, facts, has_colour, plain, spaced, sparkline, table
 from lmcli.data.readers.source import counted
 from lmcli.reporting.wording import clock, compact, percent, shortened, spelled
 
 Result = dict[str, Any]
 _MOST_LABELS = 30
+_MOST_TRACED = 3
 _TOKEN_STYLES = tuple(f"black on {name}" for name in ("light_sky_blue1", "khaki1", "pale_green1", "pink1"))
 _UNKNOWN_STYLE = "bold white on red"
 
@@ -110,12 +112,32 @@ def _split_text(split: Result) -> Text:
     return line + plain(f"\n{len(split['tokens']):,} tokens, {split['tokens_per_word']:.2f} for each word", "dim")
 
 
+def _visible(tokens: list[str], between: str) -> str:
+    return between.join(token.replace(" ", "␣").replace("\n", "↵").replace("\t", "⇥") for token in tokens)
+
+
+def _merge_rows(steps: list[Result]) -> Iterator[list[Any]]:
+    """The piece that each merge made is in brackets."""
+    yield [plain("start", "dim"), plain(_visible(steps[0]["pieces"], " "))]
+    for before, step in pairwise(steps):
+        pieces = step["pieces"]
+        at = next(at for at, piece in enumerate(pieces) if piece != before["pieces"][at])
+        parts = [plain(_visible([piece], "")) for piece in pieces]
+        parts[at] = plain(f"[{parts[at].plain}]", f"bold {ACCENT}")
+        yield [plain(step["rank"] or "whole", "dim"), Text(" ").join(parts)]
+
+
+def _merges(split: Result) -> Iterator[Any]:
+    words = [steps for steps in split.get("merges", ()) if len(steps) > 1]
+    if len(words) > _MOST_TRACED:
+        yield plain(f"The {_MOST_TRACED} longest words are traced, and --json has all {len(words):,}.", "dim")
+        words = sorted(words, key=lambda steps: -len(steps[0]["pieces"]))[:_MOST_TRACED]
+    yield from (table(["merge no.", "pieces"], _merge_rows(steps), left=(1,)) for steps in words)
+
+
 def _tokenizer(result: Result) -> list[Any]:
     if "algorithm" not in result:
         return [_title(result, "a tokenizer, unfinished")]
-
-    def visible(tokens: list[str], between: str) -> str:
-        return between.join(token.replace(" ", "␣").replace("\n", "↵").replace("\t", "⇥") for token in tokens)
 
     about = {
         "vocabulary": result["vocab_size"],
@@ -124,9 +146,9 @@ def _tokenizer(result: Result) -> list[Any]:
         "trained on": result.get("corpus"),
         "tokens per word": f"{result['tokens_per_word']:.2f}" if "tokens_per_word" in result else None,
         "unknown tokens": percent(result["unknown_rate"]) if "unknown_rate" in result else None,
-        "first merges": "  ".join(visible(pair, "+") for pair in result.get("merges", ())),
-        "first pieces": visible(result.get("first_pieces", []), "  "),
-        "longest tokens": "  ".join(shortened(visible([token], ""), 24) for token in result["longest_tokens"]),
+        "first merges": "  ".join(_visible(pair, "+") for pair in result.get("merges", ())),
+        "first pieces": _visible(result.get("first_pieces", []), "  "),
+        "longest tokens": "  ".join(shortened(_visible([token], ""), 24) for token in result["longest_tokens"]),
     }
     return [_title(result, f"a {result['algorithm']} tokenizer"), facts(about)]
 
@@ -200,5 +222,5 @@ def _workspace(result: Result) -> list[Any]:
 
 def inspection_tables(result: Result) -> list[Any]:
     views = {"data": _data, "corpus": _corpus, "shards": _corpus, "tokenizer": _tokenizer, "workspace": _workspace}
-    texts = map(_split_text, result.get("texts", ()))
+    texts = (part for split in result.get("texts", ()) for part in (_split_text(split), *_merges(split)))
     return spaced([*views.get(result["kind"], _model)(result), *texts])

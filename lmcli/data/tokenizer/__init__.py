@@ -190,6 +190,12 @@ class Tokenizer:
         changed._processor = changed._template.to_processor(self._backend)
         return changed
 
+    def with_model(self, model: dict[str, Any]) -> Self:
+        """The same pipeline around another vocabulary, given as in tokenizer.json."""
+        backend = Backend.from_str(json.dumps(self.definition() | {"model": model}))
+        backend.post_processor, backend.pre_tokenizer = self._processor, self._pre_tokenizer
+        return type(self)(backend, self._settings)
+
     def wrap(self, ids: Ids, pair: Ids | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The ids with the template's special tokens around them, and their segments."""
         return self._template.apply(ids, pair)

@@ -1,5 +1,6 @@
 """First weights for a new network, or for the new head of a trained one."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -60,13 +61,14 @@ def first_layers(trained: Network, layers: int) -> Network:
 
 
 @torch.no_grad()
-def add_tokens(network: Network, like: dict[int, int]) -> None:
-    """Grow trained weights to the config's vocabulary. Each new token starts as a copy of the one it is `like`."""
-    rows = torch.arange(network.config.vocab_size)
-    rows[list(like)] = torch.tensor(list(like.values()))
+def add_tokens(network: Network, like: Mapping[int, Sequence[int]]) -> None:
+    """Grow trained weights to the config's vocabulary. Each new token starts as the mean of those that it is `like`."""
     for name, weight in network.named_parameters():
         if name.startswith(("transformer.embeddings.tokens.", "lm_output.", "lm_bias")):
-            weight.data = weight[rows]
+            grown = torch.cat([weight, weight.new_zeros(network.config.vocab_size - len(weight), *weight.shape[1:])])
+            for index, others in like.items():
+                grown[index] = weight[list(others)].mean(dim=0)
+            weight.data = grown
 
 
 @torch.no_grad()

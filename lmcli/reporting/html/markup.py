@@ -15,7 +15,7 @@ def joined(*parts: Any) -> Html:
     return Html("".join(part if isinstance(part, Html) else escape(printable(spelled(part))) for part in parts))
 
 
-def tag(name: str, *children: Any, **attributes: Any) -> Html:
+def tag(name: str, /, *children: Any, **attributes: Any) -> Html:
     """An element. In attributes, `class_` is class and `aria_label` is aria-label; an empty one is left out."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{joined(str(value))}"'

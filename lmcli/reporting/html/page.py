@@ -65,7 +65,10 @@ def page(runs: Sequence[Run], scorings: Sequence[Scoring], laws: Sequence[dict[s
         for entries in by_task
     ]
     title = (", ".join(names) or "A fit") if len(names) <= _MOST_OPEN else f"{len(names)} runs"
-    style = STYLE + highlighting(entry.anchor for entries in by_task for entry in entries)
-    head = tag("head", _HEAD, tag("title", f"{title}: lmcli report"), tag("style", Html(style)))
+    return document(title, sections, highlighting(entry.anchor for entries in by_task for entry in entries))
+
+
+def document(title: str, sections: Sequence[Html], own_style: str) -> str:
+    head = tag("head", _HEAD, tag("title", f"{title}: lmcli report"), tag("style", Html(STYLE + own_style)))
     body = tag("body", tag("h1", title), *sections, tag("footer", remark(f"Made by lmcli {__version__}.")))
     return joined(Html("<!doctype html>\n"), tag("html", head, body, lang="en"), Html("\n"))

@@ -184,7 +184,7 @@ class Adaptation:
         else:
             network = with_new_heads(self.source.network, config, options.seed)
             if new_tokens := self._tokens[1]:
-                add_tokens(network, new_tokens)
+                add_tokens(network, {index: [other] for index, other in new_tokens.items()})
         if self._kept_outputs is not None:
             for name, weight in network.classifier.named_parameters():
                 weight.copy_(self.source.network.classifier.get_parameter(name)[self._kept_outputs])

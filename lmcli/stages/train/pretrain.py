@@ -15,13 +15,14 @@ from lmcli.data.records import CorpusOptions
 from lmcli.data.shards import Shards
 from lmcli.data.shards.stream import TokenStream
 from lmcli.data.tokenizer import Tokenizer
+from lmcli.data.tokenizer.extension import Extension
 from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
 from lmcli.model.architectures import SIZES, template_style
 from lmcli.model.config import ModelConfig
 from lmcli.model.files.stored import StoredModel, write_model
 from lmcli.model.init.head_start import can_have_head_start, give_head_start
-from lmcli.model.init.weights import new_network, set_output_bias, with_new_heads
+from lmcli.model.init.weights import add_tokens, new_network, set_output_bias, with_new_heads
 from lmcli.model.network import Network
 from lmcli.model.placement import Placement
 from lmcli.options.fields import as_names
@@ -33,16 +34,18 @@ from lmcli.scaling.laws import CHINCHILLA
 from lmcli.scaling.shapes import AUTOMATIC_SHAPES, Shape, choose_shape
 from lmcli.stages.api import command
 from lmcli.stages.on_ranks import run_placed
+from lmcli.stages.train.new_words import words_to_add
 from lmcli.stages.train.pretrain_inputs import corpus_or_origins, open_texts, pretraining_tokenizer, sweep_around
 from lmcli.stages.train.resuming import identity_of, runs_with_flags
 from lmcli.stages.train.training_run import TrainingRun
+from lmcli.store.workspace import cache_folder
 from lmcli.tasks.base import Example
 from lmcli.tasks.objectives import OBJECTIVES
 from lmcli.tasks.pretraining.common.base import PretrainingTask
 from lmcli.tasks.pretraining.common.corpus import shared_shards
 from lmcli.tasks.pretraining.common.masking import EVALUATION_MASK_RATE, MaskSettings, unigram_log_probs
 from lmcli.tasks.registry import task_named
-from lmcli.training.loop import TrainingJob
+from lmcli.training.loop import Saving, TrainingJob, TrainingLoop
 from lmcli.training.planning import sizing
 from lmcli.training.planning.recipes import Recipe, continuing_recipe, pretraining_recipe
 
@@ -70,6 +73,7 @@ class _Pretraining(TrainingRun):
         objective, sources = options.objective, as_names(options.corpus)
         self.spec, self.facts = cast(type[PretrainingTask], task_named(objective, "eval")), OBJECTIVES[objective]
         super().__init__(options, placement)
+        self._new_tokens: dict[int, list[int]] = {}  # and the pieces that each had
         self.heads, self.arch = self.facts.heads, options.arch or self.facts.architectures[options.recipe]
         self.source = None if options.model is None else StoredModel.open(options.model, options.tokenizer)
         if self.source is None:
@@ -89,9 +93,21 @@ class _Pretraining(TrainingRun):
         self.origin = folder
         self._open_corpus(sources, folder)
 
+    def _add_words(self, asked: str, sources: list[str], reading: CorpusOptions) -> list[str]:
+        old, cache = self.tokenizer, cache_folder(self.options.cache_dir)
+        words, sources = self.placement.ranks.from_leader(lambda: words_to_add(asked, old, sources, reading, cache))
+        if words:
+            extension = Extension(old)
+            self.tokenizer = extension.with_words(words)
+            self._new_tokens = dict(enumerate(map(extension.pieces, words), old.vocab_size))
+            self.vocab_size = max(self.vocab_size, self.tokenizer.vocab_size)
+        return sources
+
     def _open_corpus(self, sources: list[str], origin: Path) -> None:
         options, ranks = self.options, self.placement.ranks
         sources, reading = corpus_or_origins(sources, options.corpus_reading, origin)
+        if options.add_tokens is not None:
+            sources = self._add_words(str(options.add_tokens), sources, reading)
         known = identity_of(self.task, options, {"the tokenizer": self.tokenizer.fingerprint})
         earlier = ranks.from_leader(lambda: runs_with_flags(options, known, "model") or sweep_around(options.out))
         if self.source and self.source.settings.get("corpus") == list(map(lasting_name, sources)):
@@ -120,7 +136,8 @@ class _Pretraining(TrainingRun):
         if self.source is None:
             shape, length = settings["shape"], settings["max_length"]
             return pretraining_config(self.task, shape, self.vocab_size, length, settings["dropout"])
-        return replace(self.trained.config, heads=self.heads, labels=()).with_dropout(settings["dropout"])
+        config = replace(self.trained.config, heads=self.heads, labels=(), vocab_size=self.vocab_size)
+        return config.with_dropout(settings["dropout"])
 
     def _draft(self, size: Shape) -> tuple[Recipe, dict[str, Any]]:
         """The settings that follow from a size, which a model that is trained onward ignores."""
@@ -216,6 +233,8 @@ class _Pretraining(TrainingRun):
             network = new_network(config, options.recipe, options.seed)
         else:
             network = with_new_heads(self.trained, config, options.seed)
+            if self._new_tokens:
+                add_tokens(network, self._new_tokens)
             if lacking := [head for head in self.heads if head not in self.trained.config.heads]:
                 events.warn(f"{self.source.name} has no trained {' or '.join(lacking)} head, so a new one is made.")
         has_new_output = self.source is None or "lm" not in self.trained.config.heads
@@ -242,6 +261,20 @@ class _Pretraining(TrainingRun):
             events.warn(f"The held-out share cannot be scored, so give --dev FILE for that: {error}")
             return None
         return self.held_out
+
+    def loop(self, settings: dict[str, Any], saving: Saving) -> TrainingLoop:
+        """A model that is trained onward is scored first, on the same text as at the end."""
+        loop = super().loop(settings, saving)
+        if self.source and not loop.state.step and "starting_metrics" not in settings:
+            metrics = loop.job.evaluate(True)
+            self.remember(settings, starting_metrics=metrics)
+            if metrics:
+                events.note(f"Before training, the held-out loss is {metrics['loss']:.4f}.")
+        self._starting_metrics = settings.get("starting_metrics")
+        return loop
+
+    def more_results(self, network: Network) -> dict[str, Any]:
+        return {"starting_metrics": self._starting_metrics} if self._starting_metrics else {}
 
     def job(self, settings: dict[str, Any]) -> TrainingJob:
         network = self._network(self.config(settings))

@@ -24,7 +24,7 @@ from lmcli.reporting.facts.corpus import corpus_facts, shard_facts
 from lmcli.reporting.facts.data import TASK_OF_SHAPE, data_facts
 from lmcli.reporting.facts.lengths import Ruler
 from lmcli.reporting.facts.model import model_entries, run_facts, stored_facts
-from lmcli.reporting.facts.tokenizer import split_texts, tokenizer_facts
+from lmcli.reporting.facts.tokenizer import tokenizer_facts, traced_texts
 from lmcli.reporting.runs import RUN_KINDS, Run, stages_in
 from lmcli.stages.api import command
 from lmcli.stages.inputs import tokenizer_folder
@@ -40,7 +40,6 @@ _SHAPE_OF_TASK: dict[str | None, Any] = {task: shape for shape, task in reversed
 _LABEL_OPTIONS = ("pair_column", "label_column", "choice_column", "multi_label")
 _DATA_OPTIONS = tuple(option.name for option in options_of(InspectOptions) if option.name != "text")
 _FOLDER_PARTS = (TOKENIZER_FILE, WEIGHTS_FILE, CONFIG_FILE, MANIFEST_FILE)
-_SAMPLE_TEXT = "Tokenizers split unfamiliar words, such as Ljubljana, into 2 or 3 pieces."
 
 
 @command(InspectOptions)
@@ -110,8 +109,8 @@ def _folder(folder: Path, options: InspectOptions) -> tuple[str, Result]:
         facts = {"finished": True, **shard_facts(folder, manifest)}
     else:
         trained = {"corpus": manifest.settings.get("corpus"), **manifest.result} if manifest else {}
-        return kind, {"finished": True, **trained, **tokenizer_facts(folder, texts or [_SAMPLE_TEXT])}
-    return kind, facts | ({"texts": split_texts(Tokenizer.load(holder_of_tokenizer(folder)), texts)} if texts else {})
+        return kind, {"finished": True, **trained, **tokenizer_facts(folder, texts)}
+    return kind, facts | ({"texts": traced_texts(Tokenizer.load(holder_of_tokenizer(folder)), texts)} if texts else {})
 
 
 def _stage(folder: Path, manifest: Manifest) -> Result:

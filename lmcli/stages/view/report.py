@@ -27,6 +27,10 @@ from lmcli.store.workspace import runs_newest_first, workspace_root
 
 @command(ReportOptions)
 def report(options: ReportOptions) -> ReportResult:
+    if options.text:
+        from lmcli.stages.view.inside import look_inside  # imports torch
+
+        return look_inside(options)
     named = list(map(Path, as_names(options.runs))) or [_newest()]
     laws = {path: law for path in named if (law := _stored_law(path))}
     found = [run for path in named if path not in laws for run in _runs_at(path)]
