@@ -99,6 +99,8 @@ def test_an_encoder_decoder_trains_both_stacks_and_is_not_compiled(toy, tmp_path
     finetune(toy, out := tmp_path / "run", "seq2seq", data, model=base, lora=2, compile="on", optimizer="muon")
     assert "Step: eager (an encoder-decoder is not compiled)." in messages
     tensors = load_file(out / "adapter/adapter_model.safetensors")
+    settings = [StoredModel.open(folder).config.generation for folder in (out / "adapter", out, base)]
+    assert settings[1].items() >= settings[0].items() and settings[0] != settings[2]
     assert {name.split(".")[2] for name, own in tensors.items() if "_B" in name and own.any()} == {"encoder", "decoder"}
     assert_same_model(out, out / "adapter")
 
@@ -148,13 +150,14 @@ def test_a_broken_run_ends_as_an_unbroken_one(toy, tmp_path, train, options):
     assert len({(run / "adapter" / "adapter_model.safetensors").read_bytes() for run in (whole, broken)}) == 1
 
 
-def test_a_run_goes_on_with_more_ranks_and_a_moved_base_but_not_with_another(toy, tmp_path):
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_run_goes_on_with_any_ranks_and_a_moved_base_but_not_with_another(toy, tmp_path, ranks):
     onward(toy, whole := tmp_path / "whole")
     with stopping_at(3):
         onward(toy, broken := tmp_path / "broken", model=shutil.copytree(toy["clm"], tmp_path / "first"))
     with pytest.raises(InputError, match="the starting model has changed"):
         onward(toy, broken, model=whole / "adapter", resume=True)
-    onward(toy, broken, model=(tmp_path / "first").rename(tmp_path / "moved"), resume=True, procs=2, device="cpu")
+    onward(toy, broken, model=(tmp_path / "first").rename(tmp_path / "moved"), resume=True, procs=ranks, device="cpu")
     found, wanted = (StoredModel.open(run / "adapter") for run in (broken, whole))
     assert found.base == tmp_path / "moved"
     torch.testing.assert_close(found.network.state_dict(), wanted.network.state_dict(), atol=1e-4, rtol=0)

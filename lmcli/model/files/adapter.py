@@ -25,7 +25,8 @@ from lmcli.store.manifest import file_hash
 from lmcli.store.model_files import ADAPTER_CONFIG_FILE, ADAPTER_PICKLE_FILE, ADAPTER_WEIGHTS_FILE, PICKLE_ADAPTER
 
 PREFIX = "base_model.model."
-HEADS_ENTRY = "lmcli_heads"
+# lmcli adds these to the merged config that it keeps with an adapter.
+HEADS_ENTRY, GENERATION_ENTRY = "lmcli_heads", "lmcli_generation"
 _FACTOR = re.compile(r"(?P<module>.+)\.lora_(?:(?P<side>[AB])\.weight|embedding_(?P<table_side>[AB]))")
 HEADS_OF_TASK: dict[str, tuple[Head, ...]] = {
     "CAUSAL_LM": ("lm",),
@@ -162,7 +163,8 @@ class Adapter:
 
     def _config(self) -> tuple[ModelConfig, StoredWeights]:
         entries = merged_entries(self.folder, self.base)
-        config, stored = open_weights(self.base, entries | {HEADS_ENTRY: None})
+        config, stored = open_weights(self.base, entries | dict.fromkeys((HEADS_ENTRY, GENERATION_ENTRY)))
+        config = replace(config, generation=entries.get(GENERATION_ENTRY, config.generation))
         family, heads = FAMILIES[config.family], self._heads(entries, config)
         stored.check_rest(stored_config(self.base))
         config = self._apply(stored, config, heads is None or "lm" in heads)

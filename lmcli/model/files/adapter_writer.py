@@ -11,7 +11,7 @@ from torch import Tensor
 from lmcli.data.tokenizer import SpecialIds
 from lmcli.model.config import ModelConfig
 from lmcli.model.families import FAMILIES, stored_config
-from lmcli.model.files.adapter import HEADS_ENTRY, HEADS_OF_TASK, PREFIX, Adapter
+from lmcli.model.files.adapter import GENERATION_ENTRY, HEADS_ENTRY, HEADS_OF_TASK, PREFIX, Adapter
 from lmcli.model.files.folder import config_entries
 from lmcli.model.files.pooling_block import with_pooling_block
 from lmcli.model.files.weights import TOKENS, Link, StoredWeights, links, write_tensors
@@ -95,7 +95,7 @@ class AdapterWriter:
     def save(self, network: Network, folder: Path, special: SpecialIds) -> None:
         tensors, saved_whole = self._tensors(network)
         config = with_pooling_block(network).config
-        merged = config_entries(config, special) | {HEADS_ENTRY: list(config.heads)}
+        merged = config_entries(config, special) | {HEADS_ENTRY: config.heads, GENERATION_ENTRY: config.generation}
         ranks = {name.removesuffix(".lora_A.weight"): len(own) for name, own in tensors.items() if ".lora_A." in name}
         larger = {re.escape(module): rank for module, rank in ranks.items() if rank != self._rank}
         entries = {
