@@ -32,7 +32,7 @@ _CACHED_MODELS = 4
 
 def _projections(network: Network) -> dict[Linear, str]:
     modules = network.transformer.named_modules(prefix="transformer")
-    return {module: name for name, module in modules if isinstance(module, Linear) and ".blocks." in name}
+    return {module: name for name, module in modules if isinstance(module, Linear)}
 
 
 @torch.inference_mode()

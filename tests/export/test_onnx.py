@@ -35,7 +35,8 @@ FAMILIES = {
     "mpnet": _SHAPE,
     "deberta-v2": _SHAPE | DISENTANGLED,
     "electra": _SHAPE | {"embedding_size": 16},
-    "albert": _SHAPE | {"embedding_size": 16},
+    # Rows of whole vector registers, as in published models: a sigmoid rounds a leftover part differently.
+    "albert": _SHAPE | {"embedding_size": 16, "intermediate_size": 64},
 }
 # The head, its labels and its entries in config.json.
 KINDS = {

@@ -19,7 +19,8 @@ def test_the_first_two_heads_look_left_and_right(width):
     inputs = prepare_inputs(
         pack([TokenSequence(np.arange(64), np.arange(64))]), network.config, network.device, "torch"
     )
-    q, k, _ = network.transformer.blocks[0].attention.project(network.transformer.embeddings(inputs), None)
+    embeddings = network.transformer.embeddings
+    q, k, _ = network.transformer.blocks[0].attention.project(embeddings(embeddings.tokens(inputs.ids), inputs), None)
     offsets = torch.einsum("qhd,khd->hqk", q, k).argmax(-1) - torch.arange(64)
     assert (offsets[0, 1:] == -1).float().mean() > 0.9
     assert (offsets[1, :-1] == 1).float().mean() > 0.9

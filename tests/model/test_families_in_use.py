@@ -1,5 +1,6 @@
 """The families that depart from BERT's and Llama's layout, through the commands, with small random weights."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,8 @@ from tests import toy as data
 from tests.export.test_onnx import STORED, TEXTS
 from tests.model import oracle
 from tests.model.oracle import DECODERS, SPECIAL, load_theirs, ragged_batch, their_model
+from tests.training.steps import examples_of, network_for
+from tests.training.test_compiled import LENGTHS, assert_as_eager, compiled_gradients, counting
 
 ENCODERS, QWENS = ("mpnet", "deberta-v2", "electra", "albert"), ("qwen2", "qwen3")
 QUICK = {"batch": 16, "lr": 3e-3, "device": "cpu"}
@@ -151,6 +154,21 @@ def test_qwen_reads_a_shared_prefix_as_it_reads_the_whole_text(tmp_path, family)
     network, ids = load_network(tmp_path), np.arange(7, 22)
     shared = read_trees(network, PrefixCache(network, ids[:6]), [Tree(6, ids[6:10], [ids[10:]])])
     torch.testing.assert_close(shared, network(pack([TokenSequence(ids, np.arange(9, 15))])), atol=1e-4, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"position_bias": "disentangled", "position_buckets": 8, "max_distance": 15, "attention_scale": 0.1},
+        {"shared_layers": True, "embedding_width": 16, "qk_norm": True},
+    ],
+)
+def test_one_compiled_graph_serves_texts_of_any_length(monkeypatch, changes):
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "disabled", True)
+    counter, steps = counting(monkeypatch, "aot_eager"), [examples_of("mlm", lengths) for lengths in LENGTHS]
+    assert_as_eager(compiled_gradients(network_for("mlm", "bert", layers=2, **changes), "mlm", steps[:2]), "mlm", steps)
+    assert counter.frame_count == 1
 
 
 @pytest.mark.parametrize("family", [*ENCODERS, *QWENS])

@@ -302,7 +302,7 @@ DAMAGE = {
     ),
     "model: holds no config.json": lambda folder: (folder / "config.json").unlink(),
     "config.json, line 1: is damaged": lambda folder: (folder / "config.json").write_text("{"),
-    "config.json: the model family 'mpnet'": lambda folder: edit_config(folder, model_type="mpnet"),
+    "config.json: the model family 'mamba'": lambda folder: edit_config(folder, model_type="mamba"),
     "config.json: a model's layers must be": lambda folder: edit_config(folder, num_hidden_layers=0),
     "config.json: describes a model too large": lambda folder: edit_config(folder, vocab_size=10**17),
     "config.json: vocab_size must be": lambda folder: edit_config(folder, vocab_size=10**30),

@@ -100,7 +100,7 @@ DECODERS = {
 
 
 @pytest.mark.parametrize("family", FAMILIES | DECODERS)
-def test_every_family_gives_about_the_vectors_of_fp32(tmp_path, monkeypatch, family):
+def test_every_family_gives_about_the_vectors_of_fp32_in_any_batch(tmp_path, monkeypatch, family):
     monkeypatch.setitem(FAMILIES, family, (FAMILIES | DECODERS)[family])
     folder = tiny_model(tmp_path, family, "embed")
     exact, quick = (
@@ -108,6 +108,8 @@ def test_every_family_gives_about_the_vectors_of_fp32(tmp_path, monkeypatch, fam
         for precision in ("fp32", "int8")
     )
     assert 0 < (quick - exact).norm() / exact.norm() < 0.03
+    model, texts = lmcli.load(folder, task="embed", precision="int8", per_token=True), [*TEXTS, "So ba " * 9]
+    assert model.predict(texts) == list(map(model.predict, texts))
 
 
 @pytest.mark.parametrize("family", oracle.ENCODER_DECODERS)

@@ -61,16 +61,21 @@ class SelfAttention(Attention):
         q = self.qkv(x.index_select(0, rows), slice(self.query_width))
         return self.by_head(q, *self.qkv(x, slice(self.query_width, None)).chunk(2, dim=-1))
 
-    def disentangled(self, q: Tensor, k: Tensor, distances: Distances) -> PositionBias:
+    def disentangled(self, q: Tensor, k: Tensor, distances: Distances, layout: Layout) -> PositionBias:
         """Each token's query meets the key of each distance, and its key meets that distance's query."""
         vectors = dropout(distances.vectors, self.config.dropout * self.training)
         projected = self.qkv(vectors, slice(2 * self.query_width)) * self.config.attention_scale
         queries, keys = self.by_head(*projected.chunk(2, dim=-1))
-        by_query, by_key = torch.einsum("thd,bhd->thb", q, keys), torch.einsum("thd,bhd->thb", k, queries)
+        # That back end serves int8, where a last bit that follows from the batch's size could flip a later rounding.
+        dtype = torch.float64 if layout.backend == "torch-unpadded" else keys.dtype
+        by_query, by_key = (
+            torch.einsum("thd,bhd->thb", own.to(dtype), other.to(dtype)).to(keys.dtype)
+            for own, other in ((q, keys), (k, queries))
+        )
         return PositionBias(by_query=by_query, by_key=by_key, columns=distances.columns)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        inputs, rows, bias = context.inputs, context.rows, context.bias
+        inputs, rows, bias, layout = context.inputs, context.rows, context.bias, context.inputs.layouts[context.layer]
         q, k, v = self.project(x, rows)
         if self.config.qk_norm:  # in their weights' type, as the blocks' own norms are
             q, k = self.query_norm(q.to(x.dtype)), self.key_norm(k.to(x.dtype))
@@ -82,8 +87,8 @@ class SelfAttention(Attention):
             k = inputs.cache[context.layer, 0].index_copy_(0, inputs.cache_places, k.to(v.dtype))
             v = inputs.cache[context.layer, 1].index_copy_(0, inputs.cache_places, v)
         if isinstance(bias, Distances):
-            bias = self.disentangled(q, k, bias)
-        return self.mix(q, k, v, inputs.layouts[context.layer], bias)
+            bias = self.disentangled(q, k, bias, layout)
+        return self.mix(q, k, v, layout, bias)
 
 
 class CrossAttention(Attention):
