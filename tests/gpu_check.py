@@ -19,11 +19,12 @@ from pathlib import Path
 
 # Where each part's checks come from, and its seconds. What a part leaves over goes to the next, so the early ones,
 # which find every cache cold, get plenty. These sets each end within ten minutes:
-# kernels stages step; bert gpt2; attention tiles.
+# kernels stages step; biases; bert gpt2; attention tiles.
 PARTS = {
     "kernels": ("tests.gpu.checks:kernel_checks", 200),
     "stages": ("tests.gpu.checks:stage_checks", 150),
     "step": ("tests.gpu.step_checks:step_checks", 230),
+    "biases": ("tests.gpu.bias_checks:bias_checks", 570),
     "attention": ("tests.benchmarks.gpu.attention:attention_rows", 130),
     "bert": ("tests.benchmarks.gpu.steps:bert_rows", 370),
     "gpt2": ("tests.benchmarks.gpu.steps:gpt2_rows", 210),

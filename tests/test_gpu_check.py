@@ -55,7 +55,7 @@ def test_a_check_that_fails_hides_no_other(capsys):
     assert "skip  b: no peer" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("parts", ["kernels stages step", "bert gpt2", "attention tiles"])
+@pytest.mark.parametrize("parts", ["kernels stages step", "biases", "bert gpt2", "attention tiles"])
 def test_the_documented_commands_end_within_ten_minutes(parts):
     assert f"PARTS='{parts}'" in (Path(__file__).parents[1] / "docs" / "gpu.md").read_text()
     assert sum(gpu_check.PARTS[part][1] for part in parts.split()) < 590

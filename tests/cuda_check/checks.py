@@ -15,6 +15,7 @@ from tests import toy as data
 from tests.cuda_check.card import stand_in_card
 from tests.cuda_check.inductor import compiling_only
 from tests.cuda_check.tensors import fake_cuda
+from tests.gpu.families import SHAPES, write_random_model
 
 if not torch.version.cuda:
     pytest.exit(f"torch {torch.__version__} is not a CUDA build. Name a VENV that has one.", returncode=1)
@@ -29,6 +30,7 @@ QUERIES = {
     "clm": {"text": TEXT, "max_new_tokens": 3},
     "qa": {"text": TEXT, "question": "So mi"},
     "choice": {"text": TEXT, "choice": ["So ba", "So ko"]},
+    "seq2seq": {"text": TEXT, "max_new_tokens": 3},
 }
 WRITERS = {
     "classify": data.write_reviews,
@@ -36,12 +38,21 @@ WRITERS = {
     "tag": data.write_tagged_words,
     "qa": data.write_questions,
     "choice": data.write_choices,
+    "seq2seq": lambda path: data.write_records(
+        path, [{"text": TEXT + " ko" * n, "target": "So ko"} for n in range(20)]
+    ),
 }
 
 
 @pytest.fixture
 def backend():
     return "triton"
+
+
+@pytest.fixture(scope="module")
+def biased(toy, tmp_path_factory):
+    """A model of each family that has a position bias."""
+    return {family: write_random_model(tmp_path_factory.mktemp(family), family, toy["tokenizer"]) for family in SHAPES}
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +80,8 @@ def pretrain(toy, objective, **options):
 
 
 def finetune(toy, task, path, **options):
-    return lmcli.finetune(task, path, model=toy["mlm"], steps=2, device="cuda", **options)["path"]
+    settings = {"model": toy["clm" if task == "seq2seq" else "mlm"], "steps": 2, "device": "cuda"}
+    return lmcli.finetune(task, path, **settings | options)["path"]
 
 
 def evaluate_and_predict(model, task):
@@ -135,6 +147,31 @@ def test_other_heads(toy, task, write, name, options, tmp_path):
 def test_other_predictions(toy, model, options):
     answers = lmcli.predict(model=toy[model], text=[TEXT, "So ko"], device="cuda", **options)
     assert [bool(answer["prediction"]) for answer in answers] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("family", "backend", "options"),
+    [
+        ("t5", "triton", {}),
+        ("t5", "triton", {"lora": 2}),
+        ("t5", "torch", {}),
+        ("mpnet", "triton", {"activation_checkpointing": True}),
+        ("deberta-v2", "torch", {}),
+    ],
+    ids=str,
+)
+def test_position_biases_and_cross_attention(toy, biased, family, backend, options, own_kernels, tmp_path):
+    task = "seq2seq" if family == "t5" else "classify"
+    path = WRITERS[task](tmp_path / "data.jsonl")
+    evaluate_and_predict(finetune(toy, task, path, model=biased[family], **options), task)
+    assert ({"forward", "backward_queries", "backward_keys"} <= own_kernels) == (backend == "triton")
+
+
+@pytest.mark.parametrize(("family", "backend"), [("mpnet", "triton"), ("mpnet", "torch"), ("deberta-v2", "torch")])
+def test_a_compiled_step_with_a_position_bias_builds(toy, biased, family, backend):
+    with compiling_only() as built:
+        finetune(toy, "classify", toy["reviews"], model=biased[family], compile="on")
+    assert built["forward"] and built["backward"], built
 
 
 def test_distilling(toy):

@@ -30,8 +30,8 @@ def agreement(found, expected, tolerance=STAGE_TOLERANCE):
     return f"differs by {error:.1e}"
 
 
-def check_kernel(backend, device, dtype, head_size, dropout):
-    error = self_check(backend, device, dtype, head_size, dropout=dropout)
+def check_kernel(backend, device, dtype, head_size, dropout, bias):
+    error = self_check(backend, device, dtype, head_size, dropout=dropout, bias=bias)
     assert error < TOLERANCES[dtype], f"relative error {error:.1e}"
     return f"relative error {error:.1e}"
 
@@ -44,15 +44,19 @@ def check_loss_kernel(device, dtype):
     return f"relative error {error:.1e}"
 
 
+def attention_checks(device, cases):
+    for backend, precision, head_size, dropout, bias in cases:
+        name = f"{backend} attention, {precision}, heads of {head_size}" + (f", {bias} bias" if bias else "")
+        yield name, partial(check_kernel, backend, device, precision, head_size, dropout, bias)
+
+
 def kernel_checks(bench):
     device, dtype = bench.device, bench.dtype
-    cases = [("torch", dtype, 64, True)]
+    cases = [("torch", dtype, 64, True, None)]
     if bench.is_ampere:
-        cases += [("torch-flash", dtype, 64, True), ("triton", torch.float16, 64, False)]
-        cases += [("triton", dtype, head_size, True) for head_size in (64, 32, 128)]
-    for backend, precision, head_size, dropout in cases:
-        name = f"{backend} attention, {precision}, heads of {head_size}"
-        yield name, partial(check_kernel, backend, device, precision, head_size, dropout)
+        cases += [("torch-flash", dtype, 64, True, None), ("triton", torch.float16, 64, False, None)]
+        cases += [("triton", dtype, head_size, True, None) for head_size in (64, 32, 128)]
+    yield from attention_checks(device, cases)
     for precision in dict.fromkeys([dtype, torch.float16] if bench.on_gpu else [torch.float16]):
         yield f"the loss's kernel, {precision}", partial(check_loss_kernel, device, precision)
     yield "--attention auto", lambda: choose_attention("auto", device, dtype, 64, dropout=True)

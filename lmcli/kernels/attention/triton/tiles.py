@@ -29,7 +29,7 @@ TILES = {
     (128, True, False): Tiles(Tile(128, 32, 8, 3), Tile(128, 16, 8, 3), Tile(16, 128, 8, 2)),
     (32, False, True): Tiles(Tile(64, 32, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
     (32, True, True): Tiles(Tile(64, 32, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
-    (64, False, True): Tiles(Tile(64, 32, 4, 3), Tile(64, 32, 4, 3), Tile(32, 64, 4, 3)),
+    (64, False, True): Tiles(Tile(64, 32, 4, 3), Tile(64, 16, 4, 3), Tile(32, 64, 4, 3)),
     (64, True, True): Tiles(Tile(64, 32, 4, 3), Tile(64, 16, 4, 3), Tile(32, 64, 4, 3)),
     (128, False, True): Tiles(Tile(128, 32, 8, 2), Tile(128, 16, 8, 2), Tile(16, 128, 8, 3)),
     (128, True, True): Tiles(Tile(128, 16, 8, 3), Tile(128, 16, 8, 2), Tile(16, 128, 8, 3)),
