@@ -19,7 +19,9 @@ def floors(pyproject: Path = PYPROJECT) -> list[str]:
     """Each requirement that a user installs, pinned to the lowest version allowed."""
     project = tomllib.loads(pyproject.read_text())["project"]
     pins, extras = [], project["optional-dependencies"]
-    for requirement in project["dependencies"] + extras["corpus"] + extras["onnx"] + extras["serve"]:
+    for requirement in (
+        project["dependencies"] + extras["corpus"] + extras["cluster"] + extras["onnx"] + extras["serve"]
+    ):
         if not (found := re.match(r"([\w-]+)>=([\d.]+)", requirement)):
             raise ValueError(f"{requirement} has no floor")
         pins.append("==".join(found.groups()))

@@ -42,6 +42,7 @@ class TokenizeFlags(shared.CorpusReading):
     out: Annotated[str | None, shared.places("PATH", "Where to write. Default: stdout.", short="-o")] = None
     overwrite: shared.Overwrite = False
     cache_dir: shared.CacheDir = None
+    cluster: corpus.Cluster = None
     output_format: Annotated[
         Literal["jsonl", "safetensors"] | None, shared.output(None, "safetensors is a folder of token shards.")
     ] = None
@@ -80,6 +81,8 @@ def _tokenize(text: list[str] | None, output_format: str | None, inputs: Any = (
         if text:
             raise InputError("shards are made from a corpus, not from --text.")
         return [lmcli.tokenize_corpus(sources, **given)]
+    if given["cluster"] is not None:
+        raise InputError("--cluster makes token shards. Give -o a folder.")
     if text and inputs:
         raise InputError("give either an input file or --text, not both.")
     names = ("tokenizer", "input_format", "encoding", "text_column", "sheet", "separator")

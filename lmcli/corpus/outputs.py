@@ -65,24 +65,33 @@ class Outputs(ExitStack):
         self._out, self._folder, self._rejects, self._checked = out, folder, rejects, checked
         named = ((out, "-o"), (rejects, "--rejects"))
         self.named = {path: checked(path, flag) for path, flag in named if isinstance(path, Path)}
+        self.places = out if isinstance(out, Path) else None, folder, rejects
+        self._asides: dict[Path, Path] = {}
         self._files: dict[Path, IO[bytes]] = {}
         self.kept: Counter[str] = Counter()  # by part
         self.reasons: Counter[str] = Counter()
         self.noted: Counter[str] = Counter()
 
     @contextmanager
-    def writing(self) -> Iterator[Self]:
+    def writing(self, by_others: bool = False) -> Iterator[Self]:
+        """`by_others` says that other processes fill each file's `aside`."""
         with self:
             for path in self.named:
-                self._file(path)
+                self.aside(path) if by_others else self._file(path)
             yield self
             if isinstance(self._out, Path):
                 self.named[self._out].check_count(self.kept.total())
 
+    def aside(self, path: Path) -> Path:
+        """Where an output lies until it is whole."""
+        if path not in self._asides:
+            target = self.named.get(path) or self._checked(path, "--split-into")
+            self._asides[path] = self.enter_context(target.writing())
+        return self._asides[path]
+
     def _file(self, path: Path) -> IO[bytes]:
         if path not in self._files:
-            target = self.named.get(path) or self._checked(path, "--split-into")
-            file = self.enter_context(self.enter_context(target.writing()).open("wb"))
+            file = self.enter_context(self.aside(path).open("wb"))
             compress = _COMPRESSORS.get(path.suffix.lower())
             self._files[path] = self.enter_context(compress(file)) if compress else file
         return self._files[path]

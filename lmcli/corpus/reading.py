@@ -8,10 +8,10 @@ from typing import IO
 
 from lmcli.corpus.pages import read_page
 from lmcli.corpus.records import object_in
+from lmcli.corpus.workers import BlockResult, MakeWork, in_order
 from lmcli.data.corpora.corpus import Findings
 from lmcli.data.corpora.documents import record_text
 from lmcli.data.corpora.files import PAGE, CorpusFile, CorpusOptions
-from lmcli.data.files.names import source_name
 from lmcli.data.readers.columns import TEXT_RANKS, first_named, name_key
 from lmcli.data.readers.source import SAMPLE_SIZE, Source
 from lmcli.data.records import Record
@@ -62,12 +62,12 @@ def _has_text_fields(source: Source) -> bool:
 def _lines(file: CorpusFile) -> Lines:
     options, is_page = file.options, file.input_format == PAGE
     if is_page or file.input_format == "text":
-        origin = {} if file.pipe else {"source": source_name(file.path)}
+        origin = {} if file.pipe else {"source": file.name}
         texts = [read_page(file.path, options.encoding)] if is_page else file.documents()
         return ((0, json_line({"text": text} | origin)) for text in texts)
     source = file.open()
     if file.input_format == "jsonl" and options.text_columns in ((), ("text",)) and _has_text_fields(source):
-        lines = enumerate(source.lines(), 1)
+        lines = islice(enumerate(source.lines(), 1), file.skipped_lines, None)
         return ((number, line if line[-1] == "\n" else line + "\n") for number, line in lines if not line.isspace())
     return ((record.line, _as_line(record, options)) for record in file.records() if record.fields or record.error)
 
@@ -75,7 +75,7 @@ def _lines(file: CorpusFile) -> Lines:
 class Reader:
     def __init__(self, files: Sequence[CorpusFile]):
         self.files = files
-        self.names = [source_name(file.path) for file in files]
+        self.names = [file.name for file in files]
         self._findings = Findings()
         self._spool: IO[bytes] | None = None
         self._spooled: dict[int, tuple[int, int]] = {}  # a pipe to the offset and count of its lines
@@ -88,6 +88,15 @@ class Reader:
         blocks = self._blocks()
         while taken := self._findings.take(blocks, 1):
             yield taken[0]
+
+    def through(self, make_work: MakeWork, procs: int, stops: bool) -> Iterator[tuple[Block, BlockResult]]:
+        """Each block with its result. `stops` makes a malformed record an error."""
+        for block, reply in in_order(make_work, self.blocks(), lambda block: block.lines, procs):
+            if reply.facts["malformed"] and stops:
+                index, cause = reply.facts["malformed"]
+                file, line = block.places[index]
+                raise InputError(f"{cause}. Mend it, or pass --on-error reject.", self.names[file], line)
+            yield block, reply
 
     def _blocks(self) -> Iterator[Block]:
         lines: list[str] = []

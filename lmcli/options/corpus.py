@@ -13,6 +13,9 @@ flag, several = partial(Flag, "Corpus"), partial(Flag, "Corpus", repeats=True, p
 CLEANING_STEPS = ("html", "markdown", "mojibake", "unicode", "spaces")
 _INPUT = "JSONL, text or HTML files, tables, folders of them, or hf:NAME[:CONFIG]. Default: stdin."
 MinScore = Annotated[float | None, flag("SCORE", "Keep no document whose score is below this.", least=0, most=1)]
+Cluster = Annotated[
+    str | None, hardware("ADDRESS", "Run on this Dask scheduler's workers, or on those of a scheduler file, NAME.json.")
+]
 
 
 class CorpusStepOptions(shared.CorpusReading):
@@ -24,6 +27,8 @@ class CorpusStepOptions(shared.CorpusReading):
     on_error: Annotated[
         Literal["stop", "reject"], reading(None, "At a malformed record: stop, or reject it and go on.")
     ] = "stop"
+    cluster: Cluster = None
+    cache_dir: shared.CacheDir = None
 
     def only_with(self, needed: str, *names: str) -> None:
         for name in names:
@@ -80,6 +85,8 @@ class FilterOptions(CorpusStepOptions):
 
     def check(self) -> None:
         self.only_with("model", "keep", "min_score", "max_length", "long_text", "device", "precision")
+        if self.model is not None and self.cluster is not None:
+            raise InputError("--model runs on one machine. Apply the rules with --cluster, and the model afterwards.")
 
 
 class LangOptions(CorpusStepOptions):
@@ -117,7 +124,6 @@ class DedupOptions(CorpusStepOptions):
         Data | None, flag("FILE", "Also drop documents that quote this evaluation data.", stdin="data", repeats=True)
     ] = None
     against_words: Annotated[int, flag("N", "So many words in a row are a quote.", least=1, most=200)] = 13
-    cache_dir: shared.CacheDir = None
 
     def check(self) -> None:
         self.against = [part for part in as_tuple(self.against) if not isinstance(part, str) or part]
@@ -135,4 +141,8 @@ class MixOptions(CorpusStepOptions):
     examples_of_use = ("books.jsonl:2.5 crawl.jsonl:0.5 -o mix.jsonl",)
     inputs: Annotated[Data, argument("INPUT[:PASSES]", _INPUT, repeats=True)] = field(default=(), kw_only=False)
     seed: shared.Seed = 0
-    cache_dir: shared.CacheDir = None
+    cluster: Annotated[str | None, hardware("ADDRESS", "Refused: mix runs on one machine.")] = None
+
+    def check(self) -> None:
+        if self.cluster is not None:
+            raise InputError("mix shuffles with one stream of random numbers, on one machine. Leave out --cluster.")

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 from lmcli.options import shared
+from lmcli.options.corpus import Cluster
 from lmcli.options.fields import Data, Flag
 from lmcli.options.shared import argument
 
@@ -31,6 +32,7 @@ class ShardOptions(_FromCorpus):
     """Write a folder of token shards that serves every objective."""
 
     tokenizer: shared.Tokenizer = None
+    cluster: Cluster = None
 
 
 class TokenizeOptions(shared.TextReading):

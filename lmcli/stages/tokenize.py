@@ -1,9 +1,13 @@
 """`lmcli tokenize`: show the tokens of texts, or turn a corpus into token shards."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, cast
 
 from lmcli import events
+from lmcli.corpus.cluster.job import open_job, refuse_pipes
+from lmcli.corpus.cluster.shards import write_shards_in_parts
 from lmcli.data.corpora.corpus import Corpus
 from lmcli.data.readers import stream_records
 from lmcli.data.shards import shards_manifest, write_shards
@@ -49,9 +53,18 @@ def _free_name(name: str, fields: dict[str, Any]) -> str:
 def tokenize_corpus(options: ShardOptions) -> ShardsResult:
     check_output(options.out, options.overwrite)
     loaded = Tokenizer.load(origin := tokenizer_folder(options.tokenizer))
-    opened = Corpus.open(as_names(options.corpus), options.corpus_reading, cache_folder(options.cache_dir))
-    manifest = shards_manifest(opened, loaded, sentences=True)
-    with Output(options.out, "shards", manifest, options.overwrite, origin=origin) as output:
-        result = write_shards(opened, loaded, output.folder, output.manifest)
+    sources, cache, address = as_names(options.corpus), cache_folder(options.cache_dir), options.cluster
+    if address is not None:
+        refuse_pipes(sources)
+    opened = Corpus.open(sources, options.corpus_reading, cache)
+    manifest = shards_manifest(opened, loaded, sentences=True, hashed=address is None)
+    with (
+        nullcontext()
+        if address is None
+        else open_job("tokenize", address, cache, manifest.settings, opened.files, None) as job,
+        Output(options.out, "shards", manifest, options.overwrite, origin=origin) as output,
+    ):
+        write = partial(write_shards_in_parts, job) if job else write_shards
+        result = write(opened, loaded, output.folder, output.manifest)
         report_unknown_rate(result["unknown_rate"])
         return cast(ShardsResult, output.finish(result))

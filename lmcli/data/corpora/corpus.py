@@ -73,7 +73,7 @@ class Corpus:
     def pieces(self, activity: str | None = None) -> Iterator[Piece]:
         """Every document in order, in pieces of a bounded size. With an `activity`, progress is reported."""
         total = (size := size_of(self.files)) and size / 1e6
-        pieces = chain.from_iterable(map(_file_pieces, self.files))
+        pieces = chain.from_iterable(map(file_pieces, self.files))
         done, document_count = 0.0, 0
         while some := self._findings.take(pieces, _PIECES_AT_ONCE):
             yield from some
@@ -83,13 +83,16 @@ class Corpus:
                 events.emit(events.Progress(activity, done, total and max(total, done), "MB"))
         if activity:
             events.emit(events.Progress(activity, done, done, "MB", finished=True))
+        self.check_divided(document_count)
+
+    def check_divided(self, document_count: int) -> None:
         rule = self.documents_rule
         if rule == self.options.documents and rule not in RULE_MEANINGS and document_count == len(self.files):
             cause = f"--documents '{rule}' divides no file, so each file is one document."
             self._findings.say(events.Message(cause, is_warning=True))
 
 
-def _file_pieces(file: CorpusFile) -> Iterator[Piece]:
+def file_pieces(file: CorpusFile) -> Iterator[Piece]:
     if file.rule != RECORD_RULE:
         yield from document_pieces(file.lines(), file.rule, file.margin)
         return
@@ -104,7 +107,7 @@ def _file_pieces(file: CorpusFile) -> Iterator[Piece]:
             yield from text_pieces(text)
         else:
             blank_count += 1
-    if blank_count == record_count:
+    if blank_count == record_count and file.span is None:
         raise InputError("has no record with text. Name the field that holds it with --text-column.", file.path)
     if blank_count:
         events.warn(f"{file.path}: skipped {blank_count:,} of {record_count:,} records, which have no text.")

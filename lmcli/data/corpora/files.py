@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 from lmcli import events
 from lmcli.data.corpora.books import is_running_text
@@ -14,7 +16,7 @@ from lmcli.data.corpora.documents import check_rule, describe_rule, detect_rule,
 from lmcli.data.corpora.sources import check_source, source_files
 from lmcli.data.corpora.wrapping import wrap_margin
 from lmcli.data.files.lines import read_lines
-from lmcli.data.files.names import file_and_part, is_pipe, logical_suffix
+from lmcli.data.files.names import file_and_part, is_pipe, logical_suffix, source_name
 from lmcli.data.files.opening import first_bytes
 from lmcli.data.readers import stream_records
 from lmcli.data.readers.detection import NOT_LINES, choose_format, container_format
@@ -47,6 +49,19 @@ _HEAD_CHARACTERS = 1 << 18
 _LONGEST_SAMPLED_LINE = 10_000
 
 
+class Span(NamedTuple):
+    """Whole lines of a UTF-8 file, by their bytes. Readers see the file's head first, to choose as for all of it."""
+
+    start: int
+    end: int
+    head_end: int
+    head_lines: int
+
+    @property
+    def ranges(self) -> list[tuple[int, int]]:
+        return [(0, self.head_end), (self.start, self.end)]
+
+
 @dataclass(frozen=True)
 class CorpusFile:
     path: Path
@@ -58,6 +73,21 @@ class CorpusFile:
     margin: int | None = None  # at which its lines are wrapped, if they are to be joined
     has_markup: bool = False
     is_list: bool = False  # of short texts, one in each line
+    span: Span | None = None  # if only that is to be read
+    given_name: str | None = None  # where `path` was made absolute
+
+    @property
+    def name(self) -> str:
+        return self.given_name or source_name(self.path)
+
+    @property
+    def starts_file(self) -> bool:
+        return self.span is None or self.span.start == 0
+
+    @property
+    def skipped_lines(self) -> int:
+        """So many lines at the start of `open` belong to another span."""
+        return self.span.head_lines if self.span else 0
 
     @cached_property
     def sha256(self) -> str:
@@ -65,9 +95,14 @@ class CorpusFile:
 
     def open(self) -> Source:
         keeps_damaged = self.keep_errors and self.input_format == "jsonl"
-        return self.pipe or Source(self.path, self.options.encoding, SAMPLE_SIZE, keeps_damaged)
+        encoding, ranges = ("utf-8", self.span.ranges) if self.span else (self.options.encoding, [])
+        source = self.pipe or Source(self.path, encoding, SAMPLE_SIZE, keeps_damaged, ranges)
+        source.name = self.name
+        return source
 
     def lines(self) -> Iterator[str]:
+        if self.span:
+            return islice(read_lines(self.path, "utf-8", ranges=self.span.ranges), self.skipped_lines, None)
         return self.pipe.lines() if self.pipe else read_lines(self.path, self.options.encoding)
 
     def documents(self) -> Iterator[str]:
@@ -79,7 +114,8 @@ class CorpusFile:
         reading = ReadOptions(
             self.input_format, encoding, self.options.text_columns, sheet=sheet, separator=self.options.separator
         )
-        return stream_records(self.open(), reading, keep_errors=self.keep_errors)
+        records, skipped = stream_records(self.open(), reading, keep_errors=self.keep_errors), self.skipped_lines
+        return (record for record in records if record.line > skipped) if skipped else records
 
 
 def open_corpus_files(

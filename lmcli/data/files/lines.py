@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -30,13 +30,14 @@ def read_lines(
     encoding: str | None = None,
     found: Callable[[str], None] | None = None,
     for_damaged: Callable[[str], str] | None = None,
+    ranges: Sequence[tuple[int, int]] = (),
 ) -> Iterator[str]:
     """Stream the lines of a file, or of stdin for `-`, each with its ending (if any) turned into `\\n`.
 
     `found` hears of a detected encoding other than UTF-8, which is otherwise reported. `for_damaged` gives what
     to yield for a line that is not text, in place of an error; only UTF-16 and UTF-32 are then detected.
     """
-    source, chunks = source_name(path), read_chunks(path)
+    source, chunks = source_name(path), read_chunks(path, ranges)
     head = next(chunks, b"")
     if kind := binary_format(head):
         raise InputError(f"is not text. If it is {kind.title()} data, pass --input-format {kind}.", source)

@@ -8,7 +8,7 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
@@ -35,13 +35,17 @@ def binary_format(head: bytes) -> str | None:
     return next((kind for start, kind in _BINARY_FORMATS.items() if head.startswith(start)), None)
 
 
-def read_chunks(path: str | Path) -> Iterator[bytes]:
-    """The content as it arrives, without waiting for a full buffer."""
+def read_chunks(path: str | Path, ranges: Sequence[tuple[int, int]] = ()) -> Iterator[bytes]:
+    """The content as it arrives, without waiting for a full buffer; or `ranges` of a file's bytes, as they are."""
     source = source_name(path)
     try:
         with _open(path) as file:
             head = file.peek(16)
-            if head.startswith(_ZIP) and not is_pipe(path):
+            if ranges:
+                for start, end in ranges:
+                    file.seek(start)
+                    yield from (file.read(min(_CHUNK_BYTES, end - at)) for at in range(start, end, _CHUNK_BYTES))
+            elif head.startswith(_ZIP) and not is_pipe(path):
                 yield from _unzipped(file)
             elif decompress := next((_DECOMPRESSORS[start] for start in _DECOMPRESSORS if re.match(start, head)), None):
                 yield from _bounded(_chunks(decompress(packed := _Counting(file))), packed)

@@ -63,8 +63,15 @@ class Source(Lookahead[tuple[int, str]]):
     With `keeps_damaged`, a line that is not text becomes a JSON object that says so, in place of an error.
     """
 
-    def __init__(self, path: str | Path, encoding: str | None, sample_size: int | None, keeps_damaged: bool = False):
-        lines = read_lines(path, encoding, self._hear_encoding, _damaged_line if keeps_damaged else None)
+    def __init__(
+        self,
+        path: str | Path,
+        encoding: str | None,
+        sample_size: int | None,
+        keeps_damaged: bool = False,
+        ranges: Sequence[tuple[int, int]] = (),
+    ):
+        lines = read_lines(path, encoding, self._hear_encoding, _damaged_line if keeps_damaged else None, ranges)
         super().__init__(enumerate(lines, 1))
         self.path = path
         self.encoding = encoding

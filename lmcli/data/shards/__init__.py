@@ -70,7 +70,8 @@ def open_shards(
     return replace(shards, sources=corpus.sources, hashes=corpus.hashes)
 
 
-def shards_manifest(corpus: Corpus, tokenizer: Tokenizer, sentences: bool) -> Manifest:
+def shards_manifest(corpus: Corpus, tokenizer: Tokenizer, sentences: bool, hashed: bool = True) -> Manifest:
+    """Unless `hashed`, the inputs are only named, and the caller fills in their hashes."""
     settings = {
         "corpus": corpus.sources,
         "corpus_options": asdict(corpus.options),
@@ -79,7 +80,7 @@ def shards_manifest(corpus: Corpus, tokenizer: Tokenizer, sentences: bool) -> Ma
         "separator_id": tokenizer.separator_id,
         "sentences": sentences,
     }
-    return Manifest("shards", settings, corpus.hashes)
+    return Manifest("shards", settings, corpus.hashes if hashed else {str(file.path): "" for file in corpus.files})
 
 
 def write_shards(corpus: Corpus, tokenizer: Tokenizer, folder: Path, manifest: Manifest) -> dict[str, Any]:

@@ -30,20 +30,30 @@ _Batch = tuple[list[Piece], list[EncodedPiece]]
 
 def encode_corpus(corpus: Corpus, tokenizer: Tokenizer, folder: Path, sentences: bool) -> dict[str, Any]:
     """Write the shard files, and return what their manifest must say about them."""
-    marker, batches = _Marker(tokenizer), _encoded_batches(corpus.pieces("Tokenizing"), tokenizer, sentences)
-    listing = write_shard_files(folder, map(marker.shard_part, batches))
+    encoded = encode_pieces(corpus.pieces("Tokenizing"), tokenizer, folder, sentences)
+    result = summary(corpus, encoded["shards"], encoded.pop("unknown"), encoded.pop("dropped"))
+    return result | encoded
+
+
+def encode_pieces(pieces: Iterable[Piece], tokenizer: Tokenizer, folder: Path, sentences: bool) -> dict[str, Any]:
+    marker = _Marker(tokenizer)
+    listing = write_shard_files(folder, map(marker.shard_part, _encoded_batches(pieces, tokenizer, sentences)))
+    counts = {"unknown": marker.unknown_count, "dropped": marker.dropped_count}
+    return counts | {"fingerprint": marker.content.hexdigest(), "shards": listing}
+
+
+def summary(corpus: Corpus, listing: list[dict[str, Any]], unknown: int, dropped: int) -> dict[str, Any]:
     if not listing:
         raise InputError("holds no text that this tokenizer keeps. Check the corpus.", corpus.sources[0])
-    if marker.dropped_count:
-        events.warn(f"Skipped {counted(marker.dropped_count, 'document')} of which the tokenizer keeps nothing.")
+    if dropped:
+        events.warn(f"Skipped {counted(dropped, 'document')} of which the tokenizer keeps nothing.")
     tokens, documents = (sum(entry[key] for entry in listing) for key in ("tokens", "documents"))
-    return {
-        "tokens": tokens,
-        "documents": documents,
-        "unknown_rate": marker.unknown_count / (tokens - documents),
-        "fingerprint": marker.content.hexdigest(),
-        "shards": listing,
-    }
+    return {"tokens": tokens, "documents": documents, "unknown_rate": unknown / (tokens - documents)}
+
+
+def ids_hash(tokenizer_fingerprint: str) -> "hashlib._Hash":
+    """Once it has taken all the ids, it is the shards' fingerprint."""
+    return hashlib.sha256(tokenizer_fingerprint.encode())
 
 
 def report_unknown_rate(rate: float) -> None:
@@ -107,7 +117,7 @@ class _Marker:
         self._separator = self._previous_id = tokenizer.separator_id
         self._dtype = np.uint16 if tokenizer.vocab_size <= 1 << 16 else np.uint32
         self._document = _Document()
-        self.content = hashlib.sha256(tokenizer.fingerprint.encode())
+        self.content = ids_hash(tokenizer.fingerprint)
         self.unknown_count = self.dropped_count = 0
 
     def shard_part(self, batch: _Batch) -> Shard:

@@ -32,11 +32,15 @@ class Shard(NamedTuple):
     sizes: np.ndarray  # [documents, 3] int64: bytes, characters, words
 
 
+def shard_name(number: int) -> str:
+    return f"shard-{number:05d}.safetensors"
+
+
 def write_shard_files(folder: Path, parts: Iterable[Shard]) -> list[dict[str, Any]]:
     """Join the parts into files, and return their listing for the manifest."""
     filled = (part for part in parts if len(part.ids))
     groups = fill_batches(filled, lambda part: sum(array.nbytes for array in part), SHARD_BYTES)
-    return [_write(folder / f"shard-{number:05d}.safetensors", group) for number, group in enumerate(groups)]
+    return [_write(folder / shard_name(number), group) for number, group in enumerate(groups)]
 
 
 def _write(path: Path, parts: list[Shard]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`lmcli corpus dedup`: keep the first of documents that repeat each other, and none that quotes a test."""
 
+import hashlib
 from collections import Counter
 from functools import partial
 from itertools import chain
@@ -8,10 +9,11 @@ from typing import IO
 import numpy as np
 
 from lmcli import events
+from lmcli.corpus.cluster.sifting import sift_parts
 from lmcli.corpus.outputs import scratch_file
 from lmcli.data.corpora.files import CorpusOptions, open_corpus_files
 from lmcli.data.files.names import is_pipe
-from lmcli.errors import InputError, LmcliError
+from lmcli.errors import InputError
 from lmcli.options.corpus import DedupOptions
 from lmcli.options.fields import as_names
 from lmcli.results import CorpusResult
@@ -52,15 +54,18 @@ def _sign(run: CorpusRun, options: DedupOptions, signatures: IO[bytes]) -> list[
 def _write(run: CorpusRun, rows: np.ndarray, originals: np.ndarray, counts: list[int]) -> None:
     from lmcli.corpus.dedup.verdicts import Verdicts
 
-    verdicts, done = Verdicts(rows, originals, run.reader.names, counts), 0
-    for block in run.reader.blocks():
-        first, done = done, done + len(block.places)
-        if done > len(rows):
-            break
-        run.outputs.take(verdicts.sift(block.lines, first))
+    verdicts = Verdicts(rows, originals, run.reader.names, counts)
+    for done, sifted in verdicts.sift_blocks(run.reader.blocks(), range(len(rows))):
+        run.outputs.take(sifted)
         run.progress("writing", done, len(rows), "records", finished=done == len(rows))
-    if done != len(rows):
-        raise LmcliError("the input changed while dedup was reading it. Run it again.")
+
+
+def _on_cluster(run: CorpusRun, options: DedupOptions) -> None:
+    from lmcli.corpus.cluster.dedup import find_duplicates
+
+    quoted, similarity = _quoted(run, options), None if options.exact else options.similarity
+    with run.on_cluster(hashlib.sha256(quoted).hexdigest()) as job:
+        sift_parts(job, find_duplicates(job, quoted, options.against_words, similarity, run.stops), run.outputs)
 
 
 @command(DedupOptions)
@@ -70,6 +75,9 @@ def corpus_dedup(options: DedupOptions) -> CorpusResult:
     from lmcli.corpus.dedup.signatures import ROW
 
     run = CorpusRun("dedup", options)
+    if options.cluster is not None:
+        _on_cluster(run, options)
+        return run.outputs.account("dedup")
     with run.outputs.writing() as outputs:
         spool, signatures, marks, runs = (outputs.enter_context(scratch_file(run.cache)) for _ in range(4))
         run.reader.keep_pipes_in(spool)

@@ -40,20 +40,19 @@ def corpus_filter(options: FilterOptions) -> CorpusResult:
         bounds = {name: {"least" if RULES[name].is_least else "most": limit} for name, limit in limits.items()}
         return {"kind": "plan", "rules": bounds, "bad_words": len(bad_words), "keep": list(as_tuple(options.keep))}
     run = CorpusRun("filter", options)
-    classifier = None
-    if options.model is not None:
+    rules_work = partial(judge, limits, bad_words)
+    if options.model is None:
+        run.sift(rules_work)
+    else:
         from lmcli.stages.corpus.classifier import ClassifierStep
 
         classifier = ClassifierStep(options)
         if not limits:
             events.note("The model alone decides. To apply rules before it, name them with --rules.")
-    with run.outputs.writing() as outputs:
-        for _, sifted in run.through(partial(judge, limits, bad_words)):
-            if classifier is not None:
+        with run.outputs.writing() as outputs:
+            for _, sifted in run.through(rules_work):
                 outputs.take_rejects(sifted)
-                sifted = sift(b"".join(sifted.parts[1:]), classifier)
-            outputs.take(sifted)
-    if classifier is not None:
+                outputs.take(sift(b"".join(sifted.parts[1:]), classifier))
         classifier.model.predictor.report_cuts("documents")
     result = run.outputs.account("filter", "lines")
     _warn_of_a_ruling_rule(result, limits)

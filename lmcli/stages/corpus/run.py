@@ -1,13 +1,17 @@
 """What every `lmcli corpus` command does: open its inputs and outputs, and pass blocks through its work."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lmcli import events
+from lmcli.corpus.cluster.job import Job, open_job, refuse_pipes
+from lmcli.corpus.cluster.sifting import sift_parts, sifted
 from lmcli.corpus.outputs import Outputs, records_file
 from lmcli.corpus.reading import Block, Reader
-from lmcli.corpus.workers import BlockResult, MakeWork, in_order
+from lmcli.corpus.workers import BlockResult, MakeWork, Work
 from lmcli.data.corpora.files import open_corpus_files, report_joining, size_of
 from lmcli.errors import InputError
 from lmcli.options.corpus import CorpusStepOptions
@@ -27,6 +31,13 @@ class CorpusRun:
         if str(rejects) == "-":
             raise InputError("stdout takes the records that are kept. Give --rejects a file name.")
         sources = as_names(options.inputs) or ["-"]
+        if options.cluster is not None:
+            refuse_pipes(sources)
+            if options.procs is not None:
+                raise InputError("--procs counts local processes, and --cluster uses the cluster's: choose one.")
+            if not isinstance(out, Path) and folder is None:
+                raise InputError("workers cannot write to a pipe. With --cluster, give -o a file on shared storage.")
+        self.stops = options.on_error == "stop"
         consulted: list[str | Path] = [*model_files(getattr(options, "model", None))]
         consulted += [name for key in ("against", "bad_words") for name in as_names(getattr(options, key, None))]
         self.outputs = Outputs(
@@ -39,7 +50,7 @@ class CorpusRun:
         written = {path.resolve() for path in (*self.outputs.named, *(folder.glob("*.jsonl") if folder else ()))}
         # The commands of a pipe share one terminal, and their bars would overwrite each other.
         self._shows_progress = out is None or isinstance(out, Path) or out.seekable()
-        self.cache = cache_folder(getattr(options, "cache_dir", None))
+        self.cache = cache_folder(options.cache_dir)
         keep_errors = options.on_error == "reject"
         self.files_of_source = open_corpus_files(
             sources, options.corpus_reading, self.cache, markup=True, keep_errors=keep_errors, outputs=written
@@ -56,16 +67,25 @@ class CorpusRun:
     def through(self, make_work: MakeWork, reader: Reader | None = None) -> Iterator[tuple[Block, BlockResult]]:
         reader = reader or self.reader
         done, total, procs = 0, size_of(reader.files), self._options.procs or usable_cores()
-        for block, reply in in_order(make_work, reader.blocks(), lambda block: block.lines, procs):
-            if reply.facts["malformed"] and self._options.on_error == "stop":
-                index, cause = reply.facts["malformed"]
-                file, line = block.places[index]
-                raise InputError(f"{cause}. Mend it, or pass --on-error reject.", reader.names[file], line)
+        for block, reply in reader.through(make_work, procs, self.stops):
             yield block, reply
             self.progress("reading", done := done + len(block.lines), total, "bytes")
         self.progress("reading", done, total, "bytes", finished=True)
 
-    def sift(self, make_work: MakeWork) -> None:
+    @contextmanager
+    def on_cluster(self, consulted: object) -> Iterator[Job]:
+        """`consulted` is whatever decides the result besides the options and the inputs."""
+        options = self._options
+        settings = {name: getattr(options, name) for name in options.changed() if name not in ("cluster", "overwrite")}
+        job = open_job(self._command, str(options.cluster), self.cache, settings, self.reader.files, consulted)
+        with job as opened, self.outputs.writing(by_others=True):
+            yield opened
+
+    def sift(self, make_work: partial[Work]) -> None:
+        if self._options.cluster is not None:
+            with self.on_cluster([make_work.args, make_work.keywords]) as job:
+                sift_parts(job, [partial(sifted, make_work, self.stops)] * len(job.parts), self.outputs)
+            return
         with self.outputs.writing():
-            for _, sifted in self.through(make_work):
-                self.outputs.take(sifted)
+            for _, result in self.through(make_work):
+                self.outputs.take(result)
