@@ -11,7 +11,7 @@ import numpy as np
 
 from lmcli.data.in_memory import is_one_record, rows_of
 from lmcli.data.readers import records_of
-from lmcli.data.records import Record
+from lmcli.data.records import Record, Shape
 from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
 from lmcli.inference.streaming import answers, arrived_chunks, shared_chunks
@@ -75,6 +75,11 @@ class Model:
     def runner(self) -> BatchRunner:
         return self._runner
 
+    @property
+    def input_shape(self) -> Shape | None:
+        """A chat's records are read as those that it could be trained on: an instruction with its input, say."""
+        return "target" if self._options.changed_among("chat", "system") else self.spec.input_shape
+
     @cached_property
     def predictor(self) -> Predictor:
         assert isinstance(self._options, AnswerOptions)
@@ -88,9 +93,7 @@ class Model:
 
     def predict(self, texts: Any) -> Prediction | list[Prediction | None] | None:
         """One text or record gives one prediction, and any iterable of them a list. An empty text gives None."""
-        records = records_of(
-            rows_of(texts), self._options.reading, bool(self.predictor.takes_pairs), self.spec.input_shape
-        )
+        records = records_of(rows_of(texts), self._options.reading, bool(self.predictor.takes_pairs), self.input_shape)
         chunks = list(arrived_chunks(map(self.asked, records), is_live=False))  # the caller's code runs unlocked
         with self._turn:
             found = [{"error": str(error)} if error else with_lists(own) for _, own, error in self.answers(chunks)]

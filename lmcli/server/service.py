@@ -90,7 +90,7 @@ class Call(ExitStack):
 
     def records(self, model: Model, items: Iterable[Any]) -> list[Record]:
         """Read for each request alone, as a reader learns the layout from the rows that it sees."""
-        reading, pairs, shape = self.service.options.reading, bool(model.predictor.takes_pairs), model.spec.input_shape
+        reading, pairs, shape = self.service.options.reading, bool(model.predictor.takes_pairs), model.input_shape
         records = list(records_of(rows_of(items), reading, pairs, shape))
         # A file's text column may be guessed from all of its rows. One request's cannot.
         for record in records if shape not in ("qa", "choice") and not reading.text_columns else ():

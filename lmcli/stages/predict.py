@@ -122,7 +122,7 @@ def _answered(model: Model, options: PredictOptions, placement: Placement) -> It
         keep_errors = options.on_error == "keep"
         if options.documents is None:
             records = stream_records(
-                input, options.reading, pairs=pairs, keep_errors=keep_errors, shape=model.spec.input_shape
+                input, options.reading, pairs=pairs, keep_errors=keep_errors, shape=model.input_shape
             )
         elif pairs:
             raise InputError("this task reads two texts, and a document is one. Leave out --documents.")

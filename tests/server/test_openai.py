@@ -108,6 +108,11 @@ def test_chat_follows_the_template(chat_model, serving):
         create(messages=[{"role": "system", "content": "So"}], **GREEDY)
 
 
+def test_the_servers_system_message_opens_a_chat(chat_model, serving):
+    with pytest.raises(openai.UnprocessableEntityError, match="no system turn"):
+        client(serving(chat_model, system="So")).chat.completions.create(messages=MESSAGES, **GREEDY)
+
+
 def test_a_template_cannot_change_what_it_is_given(chat_model, serving):
     (chat_model / "chat_template.jinja").write_text("{{ messages.pop() }}")
     with pytest.raises(openai.UnprocessableEntityError, match="unsafe"):

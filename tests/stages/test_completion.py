@@ -34,7 +34,7 @@ def test_a_decoder_samples_as_it_did_unless_it_is_told_to_search(copy):
     (copy / "generation_config.json").write_text('{"num_beams": 4, "temperature": 0.1, "max_new_tokens": 3}')
     decoding = lmcli.load(copy).predictor.decoding
     assert (decoding.max_new_tokens, decoding.temperature, decoding.beams) == (50, 0.8, 1)
-    assert lmcli.load(copy, beams=3).predictor.decoding.temperature == 0
+    assert {lmcli.load(copy, beams=beams).predictor.decoding.temperature for beams in (1, 3)} == {0}
     assert lmcli.load(copy, min_new_tokens=70).predictor.decoding.max_new_tokens == 70
 
 
@@ -78,6 +78,17 @@ def test_chat_and_messages_follow_the_template(toy, chat_model, messages):
     assert model.predict([asked, {"text": "So"}, asked]) == [wanted("So ba"), wanted("So"), wanted("So ba")]
     model.predict("So")
     assert sum("add --chat" in text for text in messages) == 1
+
+
+def test_a_chat_reads_the_whole_question(chat_model):
+    model = lmcli.load(chat_model, chat=True, top=1, **GREEDY)
+    assert model.predict({"instruction": "So", "input": "ba"}) == model.predict("So\n\nba") != model.predict("ba")
+    assert model.predict({"prompt": "ba", "messages": [{"role": "user", "content": "So"}]}) == model.predict("So")
+
+
+def test_perplexity_takes_no_flag_of_generation(toy):
+    with pytest.raises(InputError, match=r"--beams does not apply\. Add --task seq2seq"):
+        lmcli.evaluate(model=toy["clm"], beams=2)
 
 
 def test_a_chat_that_does_not_fit_is_refused_and_never_cut(chat_model):

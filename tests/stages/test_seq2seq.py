@@ -252,3 +252,11 @@ def test_a_published_model_has_the_loss_of_transformers_with_long_inputs_cut_ali
     inputs["labels"][inputs["labels"] == tokenizer.pad_token_id] = -100
     theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(name)(**inputs).loss.item()
     assert scored["metrics"]["loss"] == pytest.approx(theirs, rel=1e-4)
+
+
+def test_a_second_text_is_used_or_refused(bases):
+    record = {"text": "So a", "text_pair": "then x"}
+    with pytest.raises(InputError, match="has two texts"):
+        lmcli.load(bases["t5"]).predict(record)
+    joined = lmcli.load(bases["t5"], max_new_tokens=3).predict("So a then x")
+    assert lmcli.load(bases["t5"], max_new_tokens=3, prompt="{text} {text_pair}").predict(record) == joined

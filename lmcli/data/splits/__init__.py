@@ -166,7 +166,9 @@ def hold_out(whole: Split, seed: int) -> tuple[Split, Split]:
     records = whole.records
     wanted = min(MAX_HELD_OUT, max(1, round(HELD_OUT_SHARE * len(records))))
     if not (held := held_out_indices(records, wanted, seed)):
-        raise InputError("has too few different examples to hold some out. Add more, or give --dev.", whole.paths[0])
+        alike = ", as conversations that begin alike count as one" * bool(records[0].messages)
+        cause = f"has too few different examples to hold some out{alike}. Add more, or give --dev."
+        raise InputError(cause, whole.paths[0])
     train = [record for index, record in enumerate(records) if index not in held]
     dev = [records[index] for index in sorted(held)]
     events.note(f"No dev data, so {len(dev):,} of the {len(records):,} examples are held out; --dev names a file.")

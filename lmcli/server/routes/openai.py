@@ -171,10 +171,10 @@ async def completions(call: Call, body: CompletionBody) -> Json | StreamingRespo
 async def chat_completions(call: Call, body: ChatBody) -> Json | StreamingResponse:
     run = _Completions(call, body, 1)
     with _blaming_the_model():
-        template = await asyncio.to_thread(lambda: run.writer.template)
-    ids = await asyncio.to_thread(template.ids, [message.as_pair() for message in body.messages])
+        await asyncio.to_thread(lambda: run.writer.template)
+    ids = await asyncio.to_thread(run.writer.chat_prompt, [message.as_pair() for message in body.messages])
     limit = body.max_completion_tokens or body.max_tokens
-    run.start([np.array(ids, np.int64)], limit, run.writer.chat_decoding)
+    run.start([ids], limit, run.writer.chat_decoding)
     if body.stream:
         opening = {"delta": {"role": "assistant", "content": ""}}
         return run.stream("chat.completion.chunk", lambda text: {"delta": {"content": text}}, opening)

@@ -44,7 +44,7 @@ def _decoding(model: StoredModel, options: InferenceOptions, is_answer: bool, is
     config, given = model.config, options.changed_among(*_SAMPLING, *_SEARCH)
     chosen: dict[str, Any] = {"max_new_tokens": _ANSWER_TOKENS if is_answer or is_chat else _CONTINUATION_TOKENS}
     chosen |= declared_search(config) if is_answer else {}
-    if given.get("temperature", "top_k" in given or "top_p" in given or not (is_answer or given.get("beams", 1) > 1)):
+    if given.get("temperature", "top_k" in given or "top_p" in given or not (is_answer or "beams" in given)):
         chosen |= {"temperature": _TEMPERATURE, "beams": 1}
     if "max_new_tokens" not in given:
         chosen["max_new_tokens"] = max(chosen["max_new_tokens"], given.get("min_new_tokens", 0))
@@ -62,6 +62,8 @@ class Completion(Predictor):
         task.stops, task.top = as_tuple(options.stop), options.changed().get("top")
         task.is_chat, task.system = options.chat or options.system is not None, options.system
         task.is_answer = is_answer
+        if options.length_penalty is not None and task.decoding.beams == 1:
+            events.warn("--length-penalty has no effect without --beams.")
         if task.is_chat and not model.tokenizer.chat_template:
             raise InputError("has no chat template. Leave out --chat and --system, or name a chat model.", model.name)
         return task
@@ -91,7 +93,7 @@ class Completion(Predictor):
         """The settings that are not at their neutral values, beside the main ones."""
         neutral = {own.name: own.default for own in fields(Decoding) if own.name not in ("beams", "temperature")}
         shown = {name: value for name, value in asdict(self.decoding).items() if value != neutral.get(name, ...)}
-        shown |= {"stop": self.stops} if self.stops else {}
+        shown |= {name: value for name, value in (("stop", self.stops), ("system", self.system)) if value}
         shown |= {"seed": self.seed} if self.decoding.temperature else {}
         return {name: list(value) if isinstance(value, tuple) else value for name, value in shown.items()}
 
@@ -158,11 +160,12 @@ class Completion(Predictor):
                 prediction["candidates"] = [self._candidate(prompt, *pair) for pair in best.T]
         return list(found)
 
+    def chat_prompt(self, messages: Sequence[tuple[str, str]]) -> np.ndarray:
+        has_system = self.system is None or messages[0][0] == "system"
+        return np.array(self.template.ids([("system", self.system or "")] * (not has_system) + [*messages]), np.int64)
+
     def _chat_ids(self, record: Record) -> np.ndarray:
-        messages = list(record.messages or [("user", record.whole_text)])
-        if self.system is not None and messages[0][0] != "system":
-            messages.insert(0, ("system", self.system))
-        return np.array(self.template.ids(messages), np.int64)
+        return self.chat_prompt(record.messages or [("user", record.whole_text)])
 
     def problem(self, record: Record) -> str | None:
         if not (self.is_chat or record.messages):

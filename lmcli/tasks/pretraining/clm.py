@@ -12,8 +12,9 @@ from lmcli.data.shards.stream import TextSize, TokenStream
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.errors import InputError
 from lmcli.model.files.stored import StoredModel
-from lmcli.options.inference import AnswerOptions
-from lmcli.tasks.base import BatchRunner, Example, Predictor, ratio, read_target_scores
+from lmcli.options.fields import flag_name
+from lmcli.options.inference import AnswerOptions, EvalOptions
+from lmcli.tasks.base import BatchRunner, EvalRunner, Example, Predictor, ratio, read_target_scores
 from lmcli.tasks.generating.completion import GENERATION_FLAGS, Completion, with_start
 from lmcli.tasks.metrics.intervals import Scores, Tally
 from lmcli.tasks.metrics.report import Report
@@ -77,6 +78,13 @@ class CausalLanguageModel(PretrainingTask):
     @classmethod
     def predictor(cls, model: StoredModel, options: AnswerOptions) -> Predictor:
         return Completion.of(model, options)
+
+    @classmethod
+    def reports(cls, model: StoredModel, options: EvalOptions, run: EvalRunner) -> tuple[str, list[Report]]:
+        if given := options.changed_among(*GENERATION_FLAGS):
+            flag = flag_name(min(given))
+            raise InputError(f"clm is scored by its perplexity, so {flag} does not apply. Add --task seq2seq.")
+        return super().reports(model, options, run)
 
     def __init__(self, tokenizer: Tokenizer, max_length: int, stride: int | None = None):
         super().__init__(tokenizer, max_length)

@@ -33,6 +33,7 @@ from lmcli.tasks.supervised.writing.fitting import Fitting
 from lmcli.tasks.supervised.writing.layouts import AnswerLayout, Chat, OneLine, TwoStacks
 
 _SEPARATOR = "\nAnswer:"
+_SENTINEL = "<extra_id_0>"
 _LONGER_ANSWERS = 1.5  # times the longest target, which is how much a fine-tuned model may write
 _MOST_CHARACTERS_NAMED = 8
 
@@ -121,6 +122,9 @@ class Seq2Seq(SupervisedTask):
         self.config = replace(self.config, generation=generation, extra=extra)
 
     def problem(self, record: Record) -> str | None:
+        second = record.fields.get("text_pair")
+        if isinstance(second, str) and second not in record.whole_text and second != record.target:
+            record = replace(record, text_pair=second)  # which must not be left out in silence
         problem = super().problem(record) if self.settings.prompt is None else self._template.problem(record)
         if not problem and record.messages and isinstance(self._layout, Chat):
             try:  # a template may refuse an order of roles
@@ -210,6 +214,8 @@ class Seq2Seq(SupervisedTask):
 
     def predict(self, records: Sequence[Record], run: BatchRunner) -> list[Prediction | None]:
         prompts = [exchange.prompt for exchange in self._fitting.exchanges(records, self.counts, answered=False)]
+        if self.config.encoder_layers and any(_SENTINEL in text for text in texts_of(records)):
+            events.warn(f"A typed {_SENTINEL} is read as plain characters. To fill a gap, put {{label}} in --prompt.")
         self.completion.answered_before, self.completion.counts = self.answered_before, self.counts
         found = self.completion.predict_ids(prompts, run, records)
         return [own and own | {"completion": own["completion"].strip()} for own in found]

@@ -25,7 +25,8 @@ from lmcli.data.readers.values import as_text
 from lmcli.data.records import ReadOptions, Record
 from lmcli.errors import InputError
 
-_TEXT_NAMES = ("text", "source", "src", "prompt", "input", *sorted(TEXT_NAMES))
+_TEXT_NAMES = ("text", "src", "prompt", "input", *sorted(TEXT_NAMES - {"source"}))
+_LAST_TEXT_NAME = "source"  # which often says only where a record is from
 _TARGET_NAMES = ("target", "tgt", "output", "response", "completion")
 # These count only once it is known that a file is read for its targets.
 _MORE_TEXT_NAMES = ("article", "dialogue", "question")
@@ -41,7 +42,11 @@ def _languages(names: Sequence[str]) -> list[str]:
 def _text_names(names: Sequence[str]) -> list[str]:
     if instruction := first_named(names, ["instruction"]):
         return [instruction, *filter(None, [first_named(names, ["input", "context"])])]
-    return list(filter(None, [first_named(names, _TEXT_NAMES)]))
+    if (question := first_named(names, ["question"])) and (passage := first_named(names, ["context", "passage"])):
+        return [question, passage]
+    if first_named(names, _MORE_TEXT_NAMES) and not first_named(names, _TEXT_NAMES):
+        return []
+    return list(filter(None, [first_named(names, (*_TEXT_NAMES, _LAST_TEXT_NAME))]))
 
 
 def holds_targets(rows: Sequence[Row]) -> bool:

@@ -100,3 +100,18 @@ def test_holdout_and_hash_see_whole_conversations(write):
     assert len(dev.records) == 4
     assert {record.messages[0] for record in train.records}.isdisjoint(record.messages[0] for record in dev.records)
     assert content_hash(dev) != content_hash(splits("A crow")[1])
+
+
+@pytest.mark.parametrize(
+    ("fields", "text"),
+    [
+        ({"source": "news", "article": "It rained."}, "It rained."),
+        ({"source": "news", "document": "It rained."}, "It rained."),
+        ({"source": "It rained."}, "It rained."),
+        ({"context": "It rained.", "source": "quiz", "question": "Why?"}, "Why?\n\nIt rained."),
+    ],
+)
+def test_the_text_is_all_that_the_answer_depends_on_and_not_its_origin(fields, text, write):
+    path = write("a.jsonl", json.dumps(fields | {"target": "Rain"}))
+    for read in (read_records(path, "target", ReadOptions()), stream_records(path, ReadOptions(), shape="target")):
+        assert [record.text for record in read] == [text]
