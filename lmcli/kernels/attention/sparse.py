@@ -18,7 +18,7 @@ from lmcli.kernels.attention.spans import Spans
 
 _MOST_PAIRS = 256  # of a query and a key, in one sequence. Beyond that, SDPA's blocks win
 with warnings.catch_warnings(action="ignore"):  # torch calls the layout a beta, once in a process
-    torch.zeros(1, 1, device="cpu").to_sparse_csr()
+    torch.sparse_csr_tensor(torch.tensor([0, 1]), torch.tensor([0]), torch.ones(1), (1, 1), check_invariants=False)
 
 
 def small_sequences(spans: Spans) -> np.ndarray:
