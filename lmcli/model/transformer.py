@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -13,6 +14,8 @@ from lmcli.model.inputs import Inputs
 from lmcli.model.layers import ACTIVATIONS, Embedding, Linear, make_norm
 from lmcli.model.layers.attention import Context, CrossAttention, SelfAttention
 from lmcli.model.layers.positions import POSITION_BIASES, rotary_factors
+
+_FP16_HEADROOM = 64
 
 
 class Embeddings(nn.Module):
@@ -49,12 +52,13 @@ class Mlp(nn.Module):
         self.out = Linear(config.mlp_width, config.width, bias=config.mlp_bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.config.gated:
-            gate, value = self.up(x).chunk(2, dim=-1)
-            x = self.activation(gate) * value
-        else:
-            x = self.activation(self.up(x))
-        return self.out(dropout(x, self.config.mlp_dropout * self.training))
+        gate, *value = self.up(x).chunk(2, dim=-1) if self.config.gated else (self.up(x),)
+        x = self.activation(gate)
+        # T5's sums here pass fp16's largest number. With no bias, they can be made small and scaled back in fp32.
+        shrinks = x.dtype == torch.float16 and self.config.family == "t5"
+        x = x / _FP16_HEADROOM if shrinks else x
+        x = self.out(dropout(x * value[0] if value else x, self.config.mlp_dropout * self.training))
+        return x.float() * _FP16_HEADROOM if shrinks else x
 
 
 class Block(nn.Module):

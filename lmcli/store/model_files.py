@@ -7,6 +7,7 @@ from lmcli.store.atomic import read_json
 
 CONFIG_FILE = "config.json"
 GENERATION_FILE = "generation_config.json"
+OUR_MARK = "_written_by_lmcli"  # an entry of that file
 WEIGHTS_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 # peft's own. A config.json beside them would make transformers look for a whole model there, so lmcli renames it.

@@ -13,13 +13,14 @@ from lmcli.store.adapters import with_local_base
 from lmcli.store.atomic import sync
 from lmcli.store.locks import BUSY, locked
 from lmcli.store.manifest import MANIFEST_FILE, Manifest, read_manifest
+from lmcli.store.model_files import GENERATION_FILE
 from lmcli.store.ownership import (
     CARD_FILE,
     LOCK_FILE,
     check_folder_replaceable,
     clear,
     discard,
-    is_users_card,
+    is_users_own,
     kind_of,
     written,
 )
@@ -52,7 +53,7 @@ def _move_contents(source: Path, target: Path, staying: tuple[str, ...] = ()) ->
         if place.is_dir() and path.is_dir():
             _move_contents(path, place)
             path.rmdir()
-        elif is_users_card(place):
+        elif is_users_own(place):
             path.unlink()
         elif path.name not in staying:
             path.replace(place)
@@ -170,8 +171,9 @@ class Output:
             (self.folder / LOCK_FILE).unlink(missing_ok=True)
         else:
             _move_in(self.path, self.manifest)
-        if self.manifest.kind == "model" and is_users_card(card := self.path / CARD_FILE):
-            events.note(f"{card} is yours, so it stays in place of a new model card.")
+        for name, what in ((CARD_FILE, "model card"), (GENERATION_FILE, "one")):
+            if self.manifest.kind == "model" and is_users_own(own := self.path / name):
+                events.note(f"{own} is yours, so it stays in place of a new {what}.")
         return result_line(self.path, self.manifest)
 
     def __exit__(

@@ -13,6 +13,7 @@ from pathlib import Path
 from lmcli.errors import InputError
 from lmcli.store.atomic import PARTIAL_SUFFIX
 from lmcli.store.manifest import MANIFEST_FILE, read_manifest
+from lmcli.store.model_files import GENERATION_FILE, OUR_MARK
 
 CHECKPOINTS = "checkpoints"
 ADAPTER = "adapter"
@@ -77,12 +78,12 @@ def _reserved(folder: Path, kind: str) -> Iterator[tuple[Path, str | None]]:
             yield path, None
 
 
-def is_users_card(path: Path) -> bool:
-    return (
-        path.name == CARD_FILE
-        and path.exists()
-        and not (path.is_file() and _UNTOUCHED_CARD.fullmatch(path.read_bytes()))
-    )
+def is_users_own(path: Path) -> bool:
+    """Of the files that people write for a model too. Theirs stay, in place of lmcli's."""
+    if path.name not in (CARD_FILE, GENERATION_FILE) or not path.exists():
+        return False
+    content = path.read_bytes() if path.is_file() else b""
+    return not (_UNTOUCHED_CARD.fullmatch(content) if path.name == CARD_FILE else OUR_MARK.encode() in content)
 
 
 def written(folder: Path, kind: str) -> dict[Path, str | None]:
@@ -90,7 +91,7 @@ def written(folder: Path, kind: str) -> dict[Path, str | None]:
     return {
         path: inner
         for path, inner in _reserved(folder, kind)
-        if not path.is_symlink() and (inner or path.is_file()) and not is_users_card(path)
+        if not path.is_symlink() and (inner or path.is_file()) and not is_users_own(path)
     }
 
 
@@ -123,7 +124,7 @@ def check_folder_replaceable(folder: Path, new_kind: str, inputs: Iterable[str |
     kind, folder_itself = kind_of(folder), folder.resolve()
     own = written(folder, kind)
     for path, inner in _reserved(folder, new_kind):
-        if path not in own and path.name != CARD_FILE and (inner is None or path.is_symlink()):
+        if path not in own and path.name not in (CARD_FILE, GENERATION_FILE) and (inner is None or path.is_symlink()):
             raise InputError(
                 f"was not written by lmcli, and the {new_kind} needs its name. Move it, or choose another -o.", path
             )

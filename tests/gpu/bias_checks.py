@@ -9,6 +9,8 @@ import lmcli
 from lmcli.data.packing import TokenSequence, pack
 from lmcli.kernels.attention.backends import choose_attention
 from lmcli.kernels.attention.check import TOLERANCES
+from lmcli.model.generation.batch import Request, generate
+from lmcli.model.generation.decoding import Decoding
 from tests.gpu.checks import agreement, attention_checks
 from tests.gpu.families import random_network, write_random_model
 from tests.gpu.step_checks import watched_run
@@ -38,6 +40,29 @@ def check_step(bench, family, backend):
     return f"relative error {max(errors):.1e}"
 
 
+def check_writing(bench, backend):
+    """A model that knows its answers by heart, so that rounding cannot change a token. Each is its source reversed."""
+    network, sources = random_network("t5", VOCABULARY), [np.arange(9 * at + 2, 10 * at + 4) for at in range(5)]
+    answers = [source[::-1].tolist() for source in sources]
+    texts = zip(sources, answers, strict=True)
+    packed = pack([TokenSequence(np.array([0, *own]), np.arange(len(own) + 1), source=source) for source, own in texts])
+    targets, optimizer = (
+        torch.tensor([token for own in answers for token in (*own, 1)]),
+        torch.optim.Adam(network.parameters(), 3e-3),
+    )
+    for _ in range(60):
+        optimizer.zero_grad()
+        network.lm_loss(network(packed), targets).backward()
+        optimizer.step()
+    network.place(bench.device, bench.dtype, backend).for_inference()
+    for beams in (1, 3):
+        requests = [Request(source, 10) for source in sources]
+        with network.autocast():
+            generate(network, requests, Decoding(10, end_ids=(1,), beams=beams), context=64)
+        assert [request.tokens for request in requests] == answers
+    return "the learned answers"
+
+
 def bias_checks(bench):
     device, dtype = bench.device, bench.dtype
     cases = [("torch", dtype, 64, True, bias) for bias in ("distance", "disentangled")]
@@ -58,3 +83,4 @@ def bias_checks(bench):
 
     yield "compiled mpnet ends as eager, and never waits", partial(compiled_as_eager, "mpnet")
     yield "compiled deberta ends as eager, and never waits", partial(compiled_as_eager, "deberta-v2", attention="auto")
+    yield "t5 writes, greedily and with beams", partial(check_writing, bench, own)

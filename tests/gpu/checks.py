@@ -122,6 +122,7 @@ def stage_checks(bench):
     yield "pretrain through PyTorch's attention", against_cpu(partial(pretrain, "mlm"), attention="torch")
     yield "pretrain in fp16", against_cpu(partial(pretrain, "clm"), precision="fp16")
     yield "stop and resume", resumed
+    yield "finetune with LoRA", against_cpu(partial(finetune, "classify", toy["reviews"], lora=4))
     for name, task, data, options in [
         ("classify", "classify", toy["reviews"], {}),
         ("ner", "ner", toy["entities"], {}),

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from lmcli.data.packing import TokenSequence, pack
 from lmcli.errors import InputError
 from lmcli.model.files.folder import load_network, save_network
+from lmcli.model.init.weights import first_layers
 from tests.model.oracle import ENCODER_DECODERS, SPECIAL, assert_same_logits, load_theirs, their_model
 
 
@@ -101,3 +102,22 @@ def test_an_encoder_deeper_than_its_config_is_refused(both, tmp_path):
     path.write_text(json.dumps(entries | {key: 1 for key in ("num_layers", "encoder_layers") if key in entries}))
     with pytest.raises(InputError, match="ends the model before that layer"):
         load_network(tmp_path)
+
+
+@pytest.mark.parametrize("activation", ["relu", "gated-gelu"])
+def test_t5_runs_in_fp16_where_its_sums_do_not_fit(activation, tmp_path):
+    their_model("t5", "lm", feed_forward_proj=activation).save_pretrained(tmp_path)
+    network, packed = load_network(tmp_path), pack([TokenSequence(ids(4, 0), np.arange(4), source=ids(9, 1))])
+    mlp, sizes = network.transformer.encoder.blocks[1].mlp, []
+    mlp.up.weight.data *= 20
+    mlp.out.weight.data *= 4000 if activation == "relu" else 200
+    mlp.register_forward_hook(lambda _, __, out: sizes.append(float(out.abs().max())))
+    exact = network.requires_grad_(False)(packed)
+    with network.place(network.device, torch.float16, "torch").for_inference().autocast():
+        torch.testing.assert_close(network(packed), exact, atol=0.1, rtol=0)
+    assert sizes[0] > torch.finfo(torch.float16).max
+
+
+def test_a_student_keeps_a_share_of_both_stacks(both):
+    student = first_layers(both[0], 1).config
+    assert (student.encoder_layers, student.layers) == (1, 1)

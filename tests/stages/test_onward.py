@@ -1,5 +1,7 @@
 """Pretraining onward: the starting score, and new words."""
 
+import shutil
+
 import pytest
 import torch
 import transformers
@@ -82,3 +84,16 @@ def test_quick_a_published_tokenizer_gains_a_word_and_keeps_the_rest(name, tmp_p
     assert len(words) == 1 and len(ids) == 3 and ids[1] == old.vocab_size and theirs.decode(ids) == text
     assert theirs(usual)["input_ids"] == old.wrap(old.encode_ids([usual])[0])[0].tolist()
     assert Tokenizer.load(tmp_path).special == old.special
+
+
+def test_overwrite_replaces_lmclis_generation_settings_and_keeps_a_users(toy, corpus, tmp_path):
+    (shutil.copytree(toy["clm"], base := tmp_path / "base") / "generation_config.json").write_text('{"num_beams": 2}')
+    run, file = {"steps": 1, "out": tmp_path / "out", "overwrite": True}, tmp_path / "out/generation_config.json"
+    lmcli.pretrain("clm", corpus, model=base, **run)
+    assert transformers.GenerationConfig.from_pretrained(file.parent).num_beams == 2
+    lmcli.pretrain("clm", corpus, model=toy["clm"], **run)
+    assert not file.exists()
+    file.write_text('{"num_beams": 3}')
+    for model in (base, toy["clm"]):
+        lmcli.pretrain("clm", corpus, model=model, **run)
+        assert file.read_text() == '{"num_beams": 3}'

@@ -268,3 +268,10 @@ def test_what_cannot_work_is_refused_before_anything_is_written(toy, tmp_path, t
     with pytest.raises(InputError, match=cause):
         train(toy, tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_without_lora_leaves_the_base_of_the_adapter_that_it_reads(toy, tmp_path):
+    base = shutil.copytree(toy["clm"], tmp_path / "base")
+    onward(toy, tmp_path / "run", model=base)
+    with pytest.raises(InputError, match="adapter needs, so it must stay"):
+        onward(toy, base, model=tmp_path / "run/adapter", lora=None, overwrite=True)

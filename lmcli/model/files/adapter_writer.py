@@ -95,7 +95,8 @@ class AdapterWriter:
     def save(self, network: Network, folder: Path, special: SpecialIds) -> None:
         tensors, saved_whole = self._tensors(network)
         config = with_pooling_block(network).config
-        merged = config_entries(config, special) | {HEADS_ENTRY: config.heads, GENERATION_ENTRY: config.generation}
+        merged = config_entries(config, special)
+        merged |= {HEADS_ENTRY: config.heads, GENERATION_ENTRY: config.generation}
         ranks = {name.removesuffix(".lora_A.weight"): len(own) for name, own in tensors.items() if ".lora_A." in name}
         larger = {re.escape(module): rank for module, rank in ranks.items() if rank != self._rank}
         entries = {

@@ -16,7 +16,8 @@ from lmcli.model.files.weights import StoredWeights, links, write_weights
 from lmcli.model.network import Network
 from lmcli.store.atomic import read_json, write_json
 from lmcli.store.hub import locate
-from lmcli.store.model_files import CONFIG_FILE, GENERATION_FILE
+from lmcli.store.model_files import CONFIG_FILE, GENERATION_FILE, OUR_MARK
+from lmcli.store.ownership import is_users_own
 
 # Entries about one stored copy of a model, which are untrue of the next.
 _COPY_ENTRIES = (
@@ -79,10 +80,10 @@ def save_network(network: Network, folder: Path, special: SpecialIds) -> None:
     # The weights go first: if they do not fit, an earlier config still matches the earlier weights.
     write_weights(network, folder)
     write_json(folder / CONFIG_FILE, dict(sorted(entries.items())))
-    if (config := network.config).generation and "lm" in config.heads:
+    if (config := network.config).generation and "lm" in config.heads and not is_users_own(folder / GENERATION_FILE):
         # transformers takes ids from this file alone, if it is there.
         ids = {key: entries[key] for key in _GENERATION_IDS if entries.get(key) is not None}
-        write_json(folder / GENERATION_FILE, ids | config.generation)
+        write_json(folder / GENERATION_FILE, ids | config.generation | {OUR_MARK: True})
 
 
 def with_heads(config: ModelConfig, heads: tuple[Head, ...], labels: tuple[str, ...], **entries: str) -> ModelConfig:
@@ -97,7 +98,7 @@ def _generation_entries(folder: Path, config: ModelConfig) -> dict[str, Any]:
         entries = read_json(folder / GENERATION_FILE)
     else:
         entries = {key: config.extra.get(key) for key in _OLD_GENERATION_ENTRIES if config.encoder_layers}
-    about_the_copy = (*_COPY_ENTRIES, "_from_model_config")
+    about_the_copy = (*_COPY_ENTRIES, "_from_model_config", OUR_MARK)
     return {key: value for key, value in entries.items() if value is not None and key not in about_the_copy}
 
 

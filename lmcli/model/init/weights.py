@@ -52,9 +52,10 @@ def with_new_heads(trained: Network, config: ModelConfig, seed: int) -> Network:
 
 
 def first_layers(trained: Network, layers: int) -> Network:
-    """The lowest blocks of a network, under its own heads."""
+    """The lowest blocks of a network, under its own heads. An encoder before them keeps the same share of its own."""
     whole = trained.config
     config = replace(whole, layers=layers, windows=whole.windows[:layers], rotary_bases=whole.rotary_bases[:layers])
+    config = replace(config, encoder_layers=-(-whole.encoder_layers * layers // whole.layers))
     network, weights = Network(config), trained.state_dict()
     network.load_state_dict({name: weights[name] for name in network.state_dict()}, assign=True)
     return network

@@ -14,13 +14,17 @@ from lmcli.store.adapters import base_reference
 from lmcli.store.ownership import check_room_for_adapter
 
 
+def check_base_stays(source: StoredModel, out: str | Path | None, has_lora: bool) -> None:
+    if out is not None and (has_lora or source.adapter) and Path(out).resolve() == source.base.resolve():
+        adapter = "the new adapter will need" if has_lora else f"{source.name} needs"
+        raise InputError(f"is the base that {adapter}, so it must stay. Choose another -o.", out)
+
+
 def lora_settings(rank: int, source: StoredModel, out: str | Path | None) -> dict[str, Any]:
     """Those by which the adapter finds its base again. A rank or an `out` that cannot work is refused."""
     if rank > (width := source.config.width):
         raise InputError(f"--lora {rank} is over this model's width, {width}. Ranks of 4 to 64 are usual.")
     if out is not None:
-        if Path(out).resolve() == source.base.resolve():
-            raise InputError("is the base that the new adapter will need, so it must stay. Choose another -o.", out)
         check_room_for_adapter(Path(out))
     return {"lora": rank, "base": base_reference(source.base), "base_hash": source.base_hash}
 

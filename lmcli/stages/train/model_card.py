@@ -6,7 +6,7 @@ from typing import Any
 
 from lmcli.model.config import ModelConfig
 from lmcli.store.atomic import write_bytes
-from lmcli.store.ownership import CARD_FILE, is_users_card
+from lmcli.store.ownership import CARD_FILE, is_users_own
 
 _POOLING_BLOCK = (
     "One more layer is stored, which only takes the mean of the tokens, so that transformers gives the same scores. "
@@ -41,5 +41,5 @@ def write_model_card(
         *(("", "| held-out metric | value |", "|---|---|", *scores) if scores else ()),
         *("", "```", "lmcli predict texts.txt --model PATH_OF_THIS_FOLDER", "```", ""),
     ]
-    if not is_users_card(card := folder / CARD_FILE):
+    if not is_users_own(card := folder / CARD_FILE):
         write_bytes(card, "\n".join(lines).encode(errors="replace"))

@@ -25,7 +25,7 @@ from lmcli.model.placement import Placement
 from lmcli.options.training import TrainingOptions
 from lmcli.runtime.device import fork_rng
 from lmcli.runtime.signals import StopRequest, handling_stop_signals
-from lmcli.stages.train.low_rank import adapt, lora_settings
+from lmcli.stages.train.low_rank import adapt, check_base_stays, lora_settings
 from lmcli.stages.train.model_card import write_model_card
 from lmcli.stages.train.resuming import find_earlier_run, identity_of, resume_command
 from lmcli.store.manifest import Manifest
@@ -161,6 +161,8 @@ class TrainingRun(ABC):
         return settings | {"hardware": hardware, "compile": compiling}
 
     def _lora_settings(self) -> dict[str, Any]:
+        if self.source:
+            check_base_stays(self.source, self.options.out, bool(self.lora))
         return lora_settings(self.lora, self.source, self.options.out) if self.lora and self.source else {}
 
     def _new_settings(self) -> dict[str, Any]:
