@@ -48,9 +48,9 @@ def check_writing(bench, backend):
     packed = pack([TokenSequence(np.array([0, *own]), np.arange(len(own) + 1), source=source) for source, own in texts])
     targets, optimizer = (
         torch.tensor([token for own in answers for token in (*own, 1)]),
-        torch.optim.Adam(network.parameters(), 3e-3),
+        torch.optim.Adam(network.parameters(), 1e-3),
     )
-    for _ in range(60):
+    for _ in range(200):
         optimizer.zero_grad()
         network.lm_loss(network(packed), targets).backward()
         optimizer.step()
