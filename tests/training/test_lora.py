@@ -60,6 +60,11 @@ def test_the_result_is_a_merged_model_that_has_learned_with_its_adapter_beside_i
         assert torch.linalg.matrix_rank(torch.atleast_2d(weight - base[name]), atol=1e-5) == 4 * is_projection
 
 
+def test_factors_take_a_higher_rate_than_the_head(toy, tmp_path):
+    usual, plan = (finetune(toy, tmp_path / "run", dry_run=True, lora=rank)["plan"] for rank in (None, 4))
+    assert plan["lr"] > plan["lr"] * plan["whole_lr_scale"] == pytest.approx(usual["lr"])
+
+
 def test_transformers_and_peft_give_our_scores(tuned):
     out, _ = tuned
     merged = transformers.AutoModelForSequenceClassification.from_pretrained(out)

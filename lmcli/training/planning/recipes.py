@@ -6,7 +6,7 @@ from typing import Literal, Self
 from lmcli.training.planning.plan import Decay
 
 _MOST_SEGMENT_LR = 3e-3
-_LORA_LR_GAIN, _MOST_LORA_LR = 10, 1e-3
+_LORA_LR_GAIN, _MOST_LORA_LR = 20, 2e-3  # at half of this, decoders fell behind whole fine-tuning in short runs
 
 
 @dataclass(frozen=True, kw_only=True)
