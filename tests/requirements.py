@@ -32,8 +32,8 @@ def conflict(platform: str, python: str, pins: list[str]) -> str | None:
     """Why the extras cannot be installed together. If they can, so can any choice of them."""
     command = [sys.executable, "-m", "uv", "pip", "compile", "--quiet", str(PYPROJECT), "--all-extras"]
     command += ["--python-platform", platform, "--python-version", python, "--constraints", "-"]
-    # A source archive would satisfy any platform. seqeval has nothing else, and is pure Python.
-    command += ["--only-binary", ":all:", "--no-binary", "seqeval"]
+    # A source archive would satisfy any platform. These two have nothing else, and are pure Python.
+    command += ["--only-binary", ":all:", "--no-binary", "seqeval", "--no-binary", "rouge-score"]
     environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": OLDEST_MACOS}
     resolver = subprocess.run(command, input="\n".join(pins), env=environment, capture_output=True, text=True)
     return f"status {resolver.returncode}: {resolver.stderr}" if resolver.returncode else None
