@@ -38,6 +38,7 @@ COMMANDS = {
     "pretrain": "pretrain mlm corpus.txt --tokenizer tokenizer --layers 1 --width 64 --max-length 32 --dropout 0.1",
     "finetune": "finetune ner entities.conll --model pretrain-1-whole",
 }
+COMMANDS |= {f"sharded-{task}": f"{command} --shard" for task, command in COMMANDS.items()}
 MOMENTS = ("set-up", "steps", "mid-save", "final write")
 KILLS_ON_ONE_RUN = 5
 _POLL_SECONDS = 0.0005
@@ -90,7 +91,7 @@ class Bench:
         return self._started(shlex.split(f"{COMMANDS[task]} {flags}"))
 
     def unbroken(self, task, ranks):
-        if task == "finetune":
+        if task.endswith("finetune"):
             self.unbroken("pretrain", 1)
         if not (out := self.folder / f"{task}-{ranks}-whole").exists():
             began = time.monotonic()
@@ -182,7 +183,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     draw, landed, failed = random.Random(arguments.seed), 0, 0
-    kinds = itertools.cycle([("pretrain", 1), ("pretrain", 3), ("finetune", 1), ("finetune", 3)])
+    kinds = itertools.cycle([("pretrain", 1), ("finetune", 1), *((task, 3) for task in COMMANDS)])
     with tempfile.TemporaryDirectory(prefix="lmcli-faults-") as scratch:
         bench = Bench(Path(scratch))
         for number, (task, ranks) in enumerate(kinds):

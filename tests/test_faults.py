@@ -18,7 +18,8 @@ def test_one_rank_survives_a_kill_at_each_moment(bench):
 
 
 @pytest.mark.slow
-def test_three_ranks_survive_a_kill_of_the_leader_in_mid_save(bench):
-    lines, identical = torment(bench, "pretrain", 3, [Kill("mid-save", 10, 0.0, rank=0)], bench.folder / "three")
+@pytest.mark.parametrize("task", ["pretrain", "sharded-pretrain"])
+def test_three_ranks_survive_a_kill_of_the_leader_in_mid_save(bench, task):
+    lines, identical = torment(bench, task, 3, [Kill("mid-save", 10, 0.0, rank=0)], bench.folder / task)
     assert len(lines) == 1
     assert identical, lines

@@ -26,6 +26,11 @@ _OUTPUTS_AT_ONCE = 2**25
 _LEAST_SHARE = 2048
 
 
+def _in_inference_mode(work: Callable[[], Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
+    with torch.inference_mode():
+        return work()
+
+
 @dataclass
 class Runner:
     """A `tasks.base.BatchRunner`. Every rank must call it with the same sequences, and every rank gets all outputs."""
@@ -37,12 +42,15 @@ class Runner:
 
     def _read_batch(self, read: Callable[[Network, list[S]], Sequence[np.ndarray]], batch: list[S]) -> list[np.ndarray]:
         forget_shapes(self.network.device, next(self._batch_numbers))
+        network, run_sharded = self.network, self.network.run_sharded
         try:
-            with torch.inference_mode(), selected(self.network.device), self.network.autocast():
-                return list(read(self.network, batch))
+            with selected(network.device), network.autocast():
+                return list((run_sharded or _in_inference_mode)(partial(read, network, batch)))
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
+            if run_sharded:  # the other ranks are in the middle of this batch
+                raise LmcliError("out of memory while scoring. Run it again with --resume, on more ranks.") from error
             if len(batch) == 1:
                 raise LmcliError("one sequence does not fit in memory. Lower --max-length.") from error
         free_cached_memory(self.network.device)  # outside the handler, whose traceback keeps the activations alive
@@ -56,20 +64,21 @@ class Runner:
             self.network.eval()
         capacity = _BATCH_TOKENS["int8" if self.network.is_int8 else self.network.device.type]
         total = len(sequences) if isinstance(sequences, Sequence) else None
-        done = 0
+        # Sharded ranks must make the same passes, which a batch that generates cannot promise: so all read every one.
+        done, ranks = 0, Ranks() if self.network.run_sharded else self.ranks
         fitting = _OUTPUTS_AT_ONCE // (capacity * max(1, len(self.network.config.labels)))
-        for chunk in fill_batches(sequences, len, capacity * min(_BATCHES_AT_ONCE, max(self.ranks.count, fitting))):
+        for chunk in fill_batches(sequences, len, capacity * min(_BATCHES_AT_ONCE, max(ranks.count, fitting))):
             lengths = [len(sequence) for sequence in chunk]
             longest_first = sorted(range(len(chunk)), key=lengths.__getitem__, reverse=True)
             outputs: dict[int, np.ndarray] = {}
-            size = min(capacity, max(_LEAST_SHARE, -(-sum(lengths) // self.ranks.count)))
+            size = min(capacity, max(_LEAST_SHARE, -(-sum(lengths) // ranks.count)))
             for number, indices in enumerate(fill_batches(longest_first, lengths.__getitem__, size)):
-                if number % self.ranks.count == self.ranks.index:
+                if number % ranks.count == ranks.index:
                     outputs.update(zip(indices, self._read_batch(read, [chunk[i] for i in indices]), strict=True))
                 done += len(indices)
                 if self.activity:
                     events.emit(events.Progress(self.activity, done, total, "sequences"))
-            outputs = dict(chain(*self.ranks.from_each(partial(list, outputs.items()))))
+            outputs = dict(chain(*ranks.from_each(partial(list, outputs.items()))))
             if not (np.concatenate(list(outputs.values()), axis=None) < np.inf).all():
                 raise NanOutputError
             yield from (outputs[index] for index in range(len(chunk)))

@@ -1,6 +1,7 @@
 """`x @ weight.T + bias`, through whichever of PyTorch's libraries is faster on this processor.
 
 On AMD's processors its default, MKL, is a tenth slower than oneDNN on many rows, and half as fast on a few.
+On Zen 5, whose wide vectors it leaves unused, it is half as fast on any.
 The choice follows the vendor and no timing, so that a resumed run rounds as the first part did.
 """
 
@@ -17,13 +18,24 @@ _LEAST_WEIGHTS = 1 << 17
 
 
 @cache
-def prefers_onednn() -> bool:
+def _processor() -> set[str]:
+    """The words that describe the first core."""
     try:
         with Path("/proc/cpuinfo").open() as file:
-            is_amd = "AuthenticAMD" in file.read(1024)
+            return set(file.read(4096).split())
     except OSError:
-        return False
-    return is_amd and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        return set()
+
+
+@cache
+def prefers_onednn() -> bool:
+    has_onednn = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return has_onednn and "AuthenticAMD" in _processor()
+
+
+def has_quick_bf16() -> bool:
+    """Whether the processor multiplies in bf16 itself, as AMD's do from Zen 4 and Intel's from Sapphire Rapids."""
+    return torch.backends.mkldnn.is_available() and "avx512_bf16" in _processor()
 
 
 def is_plain_cpu(x: Tensor) -> bool:
@@ -38,7 +50,7 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 class _OneDnnForward(torch.autograd.Function):
-    """A trained weight's backward pass stays with MKL, since oneDNN would first copy its transposed operands."""
+    """oneDNN first copies the transposed operands of a trained weight's backward pass. That pays from Zen 5 on."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -48,8 +60,10 @@ class _OneDnnForward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (grad,), (x, weight), needs = grads, ctx.saved_tensors, ctx.needs_input_grad
-        x_grad = (grad @ weight if needs[1] else linear(grad, weight.T)) if needs[0] else None
-        return x_grad, grad.T @ x if needs[1] else None, grad.sum(0) if needs[2] else None
+        is_zen5 = "avx512_vp2intersect" in _processor()
+        product = functional.linear if needs[1] and not is_zen5 else linear
+        x_grad = product(grad, weight.T) if needs[0] else None
+        return x_grad, product(grad.T, x.T) if needs[1] else None, grad.sum(0) if needs[2] else None
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

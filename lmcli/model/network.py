@@ -13,6 +13,7 @@ from lmcli.data.packing import Packed
 from lmcli.errors import LmcliError
 from lmcli.kernels.dropout import dropout
 from lmcli.kernels.linear import linear
+from lmcli.kernels.loss.sampled import Candidates, sampled_cross_entropy
 from lmcli.kernels.loss.target_scores import score_targets, score_whole_rows
 from lmcli.kernels.transfer import to_device
 from lmcli.model.cache import KeyValueCache
@@ -63,6 +64,7 @@ class Network(nn.Module):
         self.attention_backend = "torch"
         self.compute_dtype = torch.float32
         self.compiled_forward: Callable[[Packed], Tensor] | None = None  # set during a compiled training pass
+        self.run_sharded: Callable[[Callable[[], Any]], Any] | None = None  # if set, inference must go through it
         self.is_int8 = False
         self.int8_output: nn.Module | None = None  # stands in for the output layer
         width, heads = config.width, config.heads
@@ -91,8 +93,8 @@ class Network(nn.Module):
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
-    def place(self, device: torch.device, compute_dtype: torch.dtype, attention_backend: str) -> Self:
-        """Weights stay in fp32; products run in `compute_dtype` inside `autocast()`."""
+    def place(self, device: torch.device | None, compute_dtype: torch.dtype, attention_backend: str) -> Self:
+        """Weights stay in fp32; products run in `compute_dtype` inside `autocast()`. With no device, none move."""
         self.compute_dtype = compute_dtype
         self.attention_backend = attention_backend
         return self.to(device)
@@ -152,8 +154,12 @@ class Network(nn.Module):
         features, weight, bias = self.lm_operands(hidden)
         return linear(features, weight, bias).float() if self.int8_output is None else self.int8_output(features)
 
-    def lm_loss(self, hidden: Tensor, targets: Tensor, is_filled: bool = False) -> Tensor:
-        """A filled batch has rows with `NO_TARGET`."""
+    def lm_loss(
+        self, hidden: Tensor, targets: Tensor, is_filled: bool = False, candidates: Candidates | None = None
+    ) -> Tensor:
+        """A filled batch has rows with `NO_TARGET`. `candidates` stand in for the vocabulary."""
+        if candidates is not None:
+            return sampled_cross_entropy(*self.lm_operands(hidden), targets, candidates)
         from lmcli.kernels.loss.operator import (
             summed_cross_entropy,
         )  # registers an operator, which `predict` need not wait for

@@ -53,7 +53,7 @@ class Placement:
         )
         return facts | {"attention": choice.backend, "attention_reason": choice.reason}
 
-    def place(self, network: Network, decided: dict[str, Any] | None = None) -> Network:
+    def place(self, network: Network, decided: dict[str, Any] | None = None, moves: bool = True) -> Network:
         """With nothing `decided` by a training run, the network is made ready for inference."""
         if decided is None:
             config = network.config
@@ -65,4 +65,4 @@ class Placement:
             f"Running on {hardware} in {hardware.precision}; "
             f"attention: {decided['attention']} ({decided['attention_reason']})."
         )
-        return network.place(hardware.device, hardware.dtype, decided["attention"])
+        return network.place(hardware.device if moves else None, hardware.dtype, decided["attention"])

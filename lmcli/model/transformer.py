@@ -80,7 +80,14 @@ class Block(nn.Module):
             return residual + dropout(branch(norm(x), *rest), rate)
         return norm(residual + dropout(branch(x, *rest), rate))
 
+    def encoded_keys_and_values(self, encoded: Tensor) -> tuple[Tensor, ...]:
+        """For a cache. Sharded weights are gathered only around a block's own methods."""
+        return self.cross_attention.keys_and_values(encoded)
+
     def forward(self, x: Tensor, context: Context) -> Tensor:
+        return (context.compiled_block or Block.compute)(self, x, context)
+
+    def compute(self, x: Tensor, context: Context) -> Tensor:
         residual = x if context.rows is None else x.index_select(0, context.rows)
         x = self._add(residual, self.attention_norm, self.attention, x, context)
         if self.config.encoder_layers:
@@ -96,6 +103,7 @@ class Stack(nn.Module):
         self.position_bias = POSITION_BIASES[config.position_bias](config) if config.position_bias else None
         self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.block_count))
         self.final_norm = make_norm(config) if config.pre_norm else nn.Identity()
+        self.compiled_block: Callable[..., Tensor] | None = None  # set during a pass that is compiled block by block
 
     def run(self, tokens: Tensor, inputs: Inputs, recompute: bool, encoded: Tensor | None = None) -> Tensor:
         """Hidden states [rows, width]. The last block works on those rows alone, keys and values aside."""
@@ -111,7 +119,7 @@ class Stack(nn.Module):
             rotary = rotaries[config.rotary_bases[layer]] if rotaries else None
             rows = inputs.rows if layer == config.layers - 1 else None
             step = partial(checkpoint, block, use_reentrant=False) if recompute and self.training else block
-            x = step(x, Context(inputs, layer, rows, rotary, bias, encoded))
+            x = step(x, Context(inputs, layer, rows, rotary, bias, encoded, self.compiled_block))
         return self.final_norm(x)
 
 

@@ -23,6 +23,7 @@ Time = Annotated[
 Lora = Annotated[
     int | None, step("RANK", "Freeze --model and train a LoRA adapter; the result has both, merged.", least=1)
 ]
+Shard = Annotated[bool, hardware(None, "Split the weights and the optimizer's state among the ranks, to fit more.")]
 
 
 def parse_seeds(given: Any, flag: str) -> list[int]:
@@ -132,6 +133,7 @@ class PretrainOptions(PretrainingInputs, TrainingOptions):
     width: Annotated[int | None, shape("N", "The hidden size.", least=1, most=1_000_000)] = None
     heads: Annotated[int | None, shape("N", "Attention heads. Default: heads of 64.", least=1)] = None
     lora: Lora = None
+    shard: Shard = False
     add_tokens: Annotated[
         str | int | Path | None,
         Flag("Tokenizer", "N|FILE", "Add the corpus's N commonest missing words, or a file's.", parse=parse_name),
@@ -180,6 +182,7 @@ class FinetuneOptions(TrainingOptions, shared.HeadOptions):
     ] = None
     freeze: Annotated[bool, step(None, "Train only the head, on features that are computed once.")] = False
     lora: Lora = None
+    shard: Shard = False
     head: Annotated[Literal["linear", "bilstm"], step(None, "bilstm puts a BiLSTM under the classifier.")] = "linear"
     folds: Annotated[
         int | None, trials("K", "Cross-validate in K folds, and then train on all of the data.", least=2)
@@ -200,6 +203,8 @@ class FinetuneOptions(TrainingOptions, shared.HeadOptions):
             raise InputError("--errors lists the mistakes of a cross-validation. Add --folds 5, or use `lmcli eval`.")
         self.at_most_one(("regression", "no_regression", "extremes", "multi_label"), "say what the labels are")
         self.at_most_one(("lora", "freeze"), "say which weights are trained")
+        if self.shard and (self.freeze or self.head == "bilstm"):  # cuDNN moves an LSTM's weights behind FSDP's back
+            raise InputError("--shard works with neither --freeze nor --head bilstm. Leave it out.")
         if self.lora and self.from_scratch:
             raise InputError("--lora adapts trained weights, and --from-scratch has none: choose one.")
         if self.freeze and self.recipe == "paper":

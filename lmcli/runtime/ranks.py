@@ -1,4 +1,4 @@
-"""The processes of one job. With a single rank, every exchange is a no-op.
+"""The processes of one job. With a single rank, control messages go nowhere.
 
 Control messages travel as JSON over gloo, so that no pickle is read, no GPU is made to
 wait, and a rank may wait for days while the leader tokenizes or a pipe stays silent.
@@ -96,10 +96,30 @@ class Ranks:
             with self._exchanging():
                 distributed.broadcast(tensor, 0, self.control)
 
-    def all_reduce(self, tensor: Tensor) -> None:
-        if self.count > 1:
+    def start_sum(self, tensor: Tensor) -> Callable[[], None]:
+        """Sum a tensor of the device in place, beside other work. Call the result before reading it."""
+        with self._exchanging():
+            work = distributed.all_reduce(tensor, async_op=True)
+
+        def wait() -> None:
             with self._exchanging():
-                distributed.all_reduce(tensor)
+                work.wait()
+
+        return wait
+
+    def concatenated(self, own: Tensor) -> Tensor:
+        """Every rank's tensor of the device, joined along the first side."""
+        joined = own.new_empty(self.count, *own.shape)
+        with self._exchanging():
+            distributed.all_gather(list(joined), own.contiguous())
+        return joined.flatten(0, 1)
+
+    def exchanged(self, parts: Tensor) -> Tensor:
+        """Part i goes to rank i, and part i of the result comes from it."""
+        received = parts.new_empty(parts.shape)
+        with self._exchanging():
+            distributed.all_to_all_single(received, parts.contiguous())
+        return received
 
 
 def launched_rank_count() -> int | None:

@@ -19,6 +19,7 @@ from lmcli.data.records import ReadOptions, Record, Shape
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.data.tokenizer.word_cache import WordCache, word_cache_for
 from lmcli.errors import InputError
+from lmcli.kernels.loss.sampled import Candidates
 from lmcli.model.config import Head, Kind, ModelConfig, Problem
 from lmcli.model.files.stored import StoredModel
 from lmcli.model.network import Network
@@ -55,6 +56,7 @@ class EvalRunner(BatchRunner, Protocol):
 class Example(TokenSequence):
     targets: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # of the last rows, one each
     label: int = -1  # of the whole sequence
+    candidates: Candidates | None = field(default=None, kw_only=True)  # of its step, under a sampled softmax
 
 
 class Criterion(Protocol):

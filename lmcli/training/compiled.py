@@ -1,6 +1,7 @@
 """Forward passes through `torch.compile`: one graph for each capacity. Imported only by a run that compiles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,9 @@ from torch import Tensor
 from lmcli.data.packing import Packed, fill_batches
 from lmcli.model.capacity import Size, choose_capacities, filled
 from lmcli.model.inputs import Inputs, prepare_inputs, traceable_inputs
+from lmcli.model.layers.attention import Context
 from lmcli.model.network import Network
+from lmcli.model.transformer import Block
 from lmcli.tasks.base import Criterion, Example
 from lmcli.training.passes import EagerPasses, Pass, Preparing
 
@@ -35,14 +38,30 @@ def _hidden_states(network: Network, inputs: Inputs) -> Tensor:
     return network.transformer(inputs)
 
 
+def _by_block(traced: Callable[..., Any], compute: Callable[..., Tensor], network: Network, prepared: Any) -> Any:
+    def as_first_layer(block: Block, x: Tensor, context: Context) -> Tensor:
+        """With its number out of sight, blocks that are alike share a graph."""
+        inputs = replace(context.inputs, layouts=[context.inputs.layouts[context.layer]])
+        return compute(block, x, replace(context, inputs=inputs, layer=0))
+
+    network.transformer.compiled_block = as_first_layer
+    try:
+        return traced(network, prepared)
+    finally:
+        network.transformer.compiled_block = None
+
+
 class CompiledPasses(EagerPasses):
     """An objective that prepares its batches is compiled with its loss; any other gets a compiled transformer.
 
     Capacities follow from `sample`, this rank's share of some steps, and never from what a run has met so far:
     so a resumed run has the same ones. The rare batch that none of them holds runs eagerly.
+
+    One graph gives all its gradients at the end. So on several ranks the blocks are compiled `by_block`, and the
+    ranks exchange weights and gradients between them.
     """
 
-    def __init__(self, network: Network, objective: Criterion, sample: Sequence[Sequence[Example]]):
+    def __init__(self, network: Network, objective: Criterion, sample: Sequence[Sequence[Example]], by_block: bool):
         super().__init__(network, objective)
         self.works_ahead = True
         self._sample = sample
@@ -50,7 +69,8 @@ class CompiledPasses(EagerPasses):
         self._graphs: set[tuple[Size, bool]] = set()
         self._in_use: list[Inputs] = []  # a backward pass finds its attention plans only while these live
         traced = objective.prepared_losses if isinstance(objective, Preparing) else _hidden_states
-        self._compiled = torch.compile(traced, backend=BACKEND, fullgraph=True, dynamic=False)
+        compiled = partial(torch.compile, backend=BACKEND, fullgraph=True, dynamic=False)
+        self._compiled = partial(_by_block, traced, compiled(Block.compute)) if by_block else compiled(traced)
 
     @property
     def graph_count(self) -> int:

@@ -1,6 +1,7 @@
 """The gradient of one step, the same however its sequences are split over ranks and micro-batches."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from lmcli.kernels.attention.backends import summary
 from lmcli.model.config import ModelConfig
 from lmcli.model.network import Network
 from lmcli.runtime.device import free_cached_memory, is_out_of_memory
-from lmcli.runtime.ranks import Ranks
+from lmcli.runtime.ranks import LostRank, Ranks
 from lmcli.tasks.base import Criterion, Example
+from lmcli.training.parallel.weights import Weights, unsharded
 from lmcli.training.passes import EagerPasses, Pass
 
 
-def micro_batch_tokens(config: ModelConfig, device: torch.device, has_lora: bool = False) -> int:
+def micro_batch_tokens(config: ModelConfig, device: torch.device, has_lora: bool = False, shards: int = 1) -> int:
     """A first guess at what fits. Running out of memory corrects it."""
     if device.type != "cuda":
         # On a CPU, larger batches fall out of the cache and gain nothing.
@@ -26,7 +28,7 @@ def micro_batch_tokens(config: ModelConfig, device: torch.device, has_lora: bool
     layers = config.layers + config.encoder_layers
     bytes_per_token = layers * (32 * config.width + 8 * config.mlp_width)
     weights = config.width * (config.vocab_size + layers * (4 * config.width + 3 * config.mlp_width))
-    state_bytes = (4 if has_lora else 20) * weights
+    state_bytes = (4 if has_lora else 20) * weights / shards
     spare_bytes = 0.7 * torch.cuda.mem_get_info(device)[0] - state_bytes - 3e9  # the last is a chunk of logits
     return int(min(131072, max(1024, spare_bytes // bytes_per_token)))
 
@@ -44,6 +46,16 @@ def share_of_rank(examples: Sequence[Example], ranks: Ranks) -> list[Example]:
     return [example for example, owner in zip(ordered, owners, strict=True) if owner == ranks.index]
 
 
+def _sharded_failure(error: Exception, tokens: int) -> LmcliError:
+    """The other ranks are in the middle of their passes, so this one cannot start its own again."""
+    if not is_out_of_memory(error):
+        return LmcliError(f"compiling failed: {summary(error)}. Run it again with --resume --compile off.")
+    return LmcliError(
+        f"out of memory with micro-batches of {tokens:,} tokens, which --shard cannot shrink as it goes. Run it again "
+        f"with --resume --micro-batch-tokens {max(1, tokens // 2)}, with --activation-checkpointing, or on more ranks."
+    )
+
+
 class Prepared(NamedTuple):
     """A step's passes, which stay valid while their maker and the micro-batch size do."""
 
@@ -53,8 +65,10 @@ class Prepared(NamedTuple):
 
 
 class Gradients:
-    def __init__(self, network: Network, objective: Criterion, ranks: Ranks, capacity: int):
-        self.network = network
+    def __init__(
+        self, network: Network, objective: Criterion, ranks: Ranks, capacity: int, weights: Weights | None = None
+    ):
+        self.network, self.weights = network, weights or unsharded(network, ranks)
         self.objective = objective
         self.ranks = ranks
         self.capacity = capacity
@@ -62,19 +76,14 @@ class Gradients:
         self.is_compiled = False
         self.compile_failure = ""
         self.step_tokens = 0  # of the last step, on all ranks
-        self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        # One flat all-reduce adds in the same order at every step. DDP rebuilds its buckets after the first
-        # step, so a resumed run would add in another order than an unbroken one, and differ from it.
-        self._sizes = [parameter.numel() for parameter in self._parameters]
-        self._flat = torch.zeros(sum(self._sizes) + 1, device=network.device) if ranks.count > 1 else None
 
     def compile(self, sample: Sequence[Sequence[Example]]) -> None:
         """Compile the passes from now on, with capacities that suit shares like those of `sample`."""
         try:
             from lmcli.training.compiled import CompiledPasses
 
-            shares = list(map(_longest_first, sample))
-            self.passes, self.is_compiled = CompiledPasses(self.network, self.objective, shares), True
+            shares, by_block = list(map(_longest_first, sample)), self.ranks.count > 1
+            self.passes, self.is_compiled = CompiledPasses(self.network, self.objective, shares, by_block), True
         except Exception as error:  # as on a Python that the compiler does not know yet
             self.stop_compiling(summary(error))
 
@@ -98,27 +107,22 @@ class Gradients:
         except Exception:  # whether to make room, stop compiling or raise is decided in one place
             return None
 
-    def _clear(self) -> None:
-        if self._flat is None:
-            self.network.zero_grad()
-            return
-        for parameter, view in zip(self._parameters, self._flat.zero_()[:-1].split(self._sizes), strict=True):
-            parameter.grad = view.view_as(parameter)
-
     def _accumulate(self, passes: list[Pass], counts: list[int], scale: Callable[[Tensor], Tensor]) -> Tensor:
-        self._clear()
+        self.weights.clear_gradients()
         total = torch.zeros((), device=self.network.device)
         scale(total)  # a loss scaler starts on first use, and a rank with no work needs it too
-        for forward in passes:
+        passes = self.weights.passes_to_run(passes)
+        for number, forward in enumerate(passes, 1):
             with self.network.autocast():
                 terms = forward()
             loss = torch.stack([term / max(1, count) for term, count in zip(terms, counts, strict=True)]).sum()
-            scale(loss).backward()
+            with self.weights.last_backward() if number == len(passes) else nullcontext():
+                scale(loss).backward()
             total += loss.detach()
         return total
 
     def _make_room(self, share: list[Example]) -> None:
-        self._clear()
+        self.weights.clear_gradients()
         free_cached_memory(self.network.device)  # cuBLAS and NCCL allocate outside torch's cache
         tokens = min(self.capacity, sum(map(len, share)))
         if share and tokens > len(share[0]):
@@ -157,20 +161,13 @@ class Gradients:
                 break
             except Exception as error:
                 passes = None
+                if isinstance(error, LostRank) or not (is_out_of_memory(error) or self.is_compiled):
+                    raise
+                if self.weights.is_sharded:
+                    raise _sharded_failure(error, min(self.capacity, sum(map(len, share)))) from error
                 if not is_out_of_memory(error):
-                    if not self.is_compiled:
-                        raise
                     # Compilers raise all kinds, in either pass. A fault that is not theirs comes again.
                     self.stop_compiling(summary(error))
                     continue
             self._make_room(share)  # outside the handler, whose traceback keeps the activations alive
-        if self._flat is not None:
-            self._flat[-1] = loss
-            # The hosts meet first: NCCL ends the job if it waits ten minutes, as for a rank that compiles again.
-            self.ranks.maximum([0.0])
-            self.ranks.all_reduce(self._flat)
-            return self._flat[-1].clone()
-        for parameter in self._parameters:
-            if parameter.grad is None:  # as on several ranks, so that weight decay treats it alike
-                parameter.grad = torch.zeros_like(parameter)
-        return loss
+        return self.weights.sum_over_ranks(loss)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,7 @@ from lmcli.training.gradients import Gradients
 from lmcli.training.log import MetricsLog
 from lmcli.training.optimizers import Optimizers
 from lmcli.training.pace import Pace
+from lmcli.training.parallel.weights import Weights, unsharded
 from lmcli.training.peaks import peak_flops, step_flops
 from lmcli.training.planning.plan import TrainingPlan
 from lmcli.training.prefetch import BatchPrefetcher
@@ -44,6 +45,7 @@ class TrainingJob:
     examples_at: Callable[[int], Sequence[Example]]  # this rank's share of a step
     evaluate: Callable[[bool], dict[str, Any]]  # held-out metrics; told whether the run is at its end
     write_model: Callable[[Path], None]
+    any_examples: Iterable[Example] = ()  # a sharded rank that has run out of work runs the first, to no effect
 
 
 @dataclass(frozen=True)
@@ -74,16 +76,18 @@ class _Agreement(NamedTuple):
 
 
 class TrainingLoop:
-    def __init__(self, job: TrainingJob, plan: TrainingPlan, saving: Saving, ranks: Ranks):
+    def __init__(
+        self, job: TrainingJob, plan: TrainingPlan, saving: Saving, ranks: Ranks, weights: Weights | None = None
+    ):
         self.job, self.plan, self.saving, self.ranks = job, plan, saving, ranks
-        self.network = job.network
+        self.network, self.weights = job.network, weights or unsharded(job.network, ranks)
         self._has_lora = bool(lora_layers(job.network))
-        self.optimizers = Optimizers(job.network, plan)
+        self.optimizers = Optimizers(job.network, plan, self.weights)
         self.state = LoopState(micro_batch_tokens=plan.micro_batch_tokens)
         self.best_weights: dict[str, Tensor] = {}
         if checkpoint := ranks.from_leader(lambda: str(newest_whole_checkpoint(saving.folder) or "")):
             self._restore(Path(checkpoint))
-        self.gradients = Gradients(job.network, job.objective, ranks, self.state.micro_batch_tokens)
+        self.gradients = Gradients(job.network, job.objective, ranks, self.state.micro_batch_tokens, self.weights)
         self.log = MetricsLog(saving.folder, self.state.log_bytes)
         self._losses: list[Tensor] = []  # since the last logged line; left on the device, so no step waits
         self._figures: dict[str, float] = {}
@@ -102,9 +106,9 @@ class TrainingLoop:
         self.state, tensors = load_checkpoint(checkpoint)
         if self._has_lora:
             for name, weight in self.optimizers.parameters.items():
-                weight.data.copy_(tensors.pop(_TRAINED + name))
+                weight.detach().copy_(self.weights.held_like(tensors.pop(_TRAINED + name), weight))
         else:
-            self.network.load_state_dict(load_network(checkpoint).state_dict())
+            self.weights.load(load_network(checkpoint).state_dict())
         self.network.transformer.recompute_activations |= self.state.recompute_activations
         best = [name for name in tensors if name.startswith(_BEST)]
         self.best_weights = {name.removeprefix(_BEST): tensors.pop(name).clone() for name in best}
@@ -121,7 +125,8 @@ class TrainingLoop:
         )
 
     def _check_weights(self) -> None:
-        if not torch.stack([weight.isfinite().all() for weight in self.optimizers.parameters.values()]).all():
+        own = map(self.weights.own_part, self.optimizers.parameters.values())
+        if self.ranks.total([int(not torch.stack([part.isfinite().all() for part in own]).all())])[0]:
             raise self._diverged(self.state.step)
 
     def _save(self) -> Path | LmcliError | None:
@@ -130,17 +135,20 @@ class TrainingLoop:
         state.micro_batch_tokens = self.gradients.capacity
         state.recompute_activations = self.network.transformer.recompute_activations
         state.loss_scaler = self.optimizers.scaler.state_dict()
-        tensors = self.optimizers.state_tensors() | {_BEST + name: best for name, best in self.best_weights.items()}
-        if self._has_lora:
-            tensors |= {_TRAINED + name: weight.detach() for name, weight in self.optimizers.parameters.items()}
+        tensors = {name: tensor for name, tensor in self.optimizers.state_tensors() if self.ranks.is_leader}
+        tensors |= {_BEST + name: best for name, best in self.best_weights.items()}
         saved: Path | LmcliError | None = None
-        if self.ranks.is_leader:
-            try:
-                self.log.flush()
-                state.log_bytes = self.log.size
-                saved = save_checkpoint(saving.folder, state, tensors, self.job.write_model, saving.keep)
-            except LmcliError as error:
-                saved = error
+        with self.weights.gathered():
+            if self._has_lora:
+                trained = self.optimizers.parameters
+                tensors |= {_TRAINED + name: self.network.get_parameter(name).detach() for name in trained}
+            if self.ranks.is_leader:
+                try:
+                    self.log.flush()
+                    state.log_bytes = self.log.size
+                    saved = save_checkpoint(saving.folder, state, tensors, self.job.write_model, saving.keep)
+                except LmcliError as error:
+                    saved = error
         self.ranks.gather(b"")
         self._saved_at = time.monotonic()
         return saved
@@ -184,7 +192,9 @@ class TrainingLoop:
         state.kept_step, state.kept_metrics = state.step, metrics
         if main and not at_end:
             weights = self.network.state_dict()
-            self.best_weights = {name: weights[name].to("cpu", copy=True) for name in self.optimizers.parameters}
+            self.best_weights = {
+                name: self.weights.whole(weights[name]).to("cpu", copy=True) for name in self.optimizers.parameters
+            }
         return metrics
 
     def _record(self, lr: float, progress: float, evaluate: bool) -> None:
@@ -259,5 +269,5 @@ class TrainingLoop:
                     events.warn(f"No checkpoint at step {state.step:,}, but training goes on: {saved}")
             pace.add_pause(time.monotonic() - ended)
         if state.kept_step != state.step:
-            self.network.load_state_dict(self.best_weights, strict=False)
+            self.weights.load(self.best_weights, strict=False)
         return Outcome(state, True)

@@ -5,10 +5,14 @@ torch has one, but it always works in bf16, which most CPUs emulate at a fortiet
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from lmcli.kernels.linear import has_quick_bf16
+from lmcli.training.parallel.weights import Weights
 
 # A quintic that drives every singular value towards 1 in few steps, at the price of not converging exactly.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
@@ -22,10 +26,18 @@ def _factor(gram: Tensor) -> Tensor:
     return factor
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Newton-Schulz on [count, short side, long side]."""
+def multiplies_in_bf16(device: torch.device, compute_dtype: torch.dtype) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and compute_dtype == torch.bfloat16 and has_quick_bf16()
+
+
+def orthogonalise(matrices: Tensor, in_bf16: bool = False) -> Tensor:
+    """Newton-Schulz on [count, rows, columns]."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT.contiguous(), in_bf16).mT
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
-    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+    if in_bf16:
         x = x.bfloat16()
         for _ in range(_ITERATIONS):
             gram = x @ x.mT
@@ -51,8 +63,11 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Updates are scaled to the size of AdamW's, so that one learning rate serves both."""
 
-    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float):
+    def __init__(
+        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, weights: Weights, in_bf16: bool = False
+    ):
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+        self._orthogonalised = partial(weights.map_matrices, partial(orthogonalise, in_bf16=in_bf16))
 
     def _direction(self, matrix: Tensor) -> Tensor:
         assert matrix.grad is not None
@@ -60,18 +75,16 @@ class Muon(torch.optim.Optimizer):
         if "momentum" not in state:
             state["momentum"] = torch.zeros_like(matrix)
         state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
-        nesterov = matrix.grad.lerp(state["momentum"], _MOMENTUM)
-        return nesterov.T if len(matrix) > matrix.shape[1] else nesterov
+        return matrix.grad.lerp(state["momentum"], _MOMENTUM)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for matrix in group["params"]:
-                by_shape[tuple(sorted(matrix.shape))].append(matrix)
-            for (_, long_side), matrices in by_shape.items():
-                updates = orthogonalise(torch.stack([self._direction(matrix) for matrix in matrices]))
+                by_shape[matrix.shape].append(matrix)
+            for shape, matrices in by_shape.items():
+                updates = self._orthogonalised(list(map(self._direction, matrices)))
                 for matrix, update in zip(matrices, updates, strict=True):
                     matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                    update = update.T if len(matrix) > matrix.shape[1] else update
-                    matrix.add_(update, alpha=-group["lr"] * 0.2 * long_side**0.5)
+                    matrix.add_(update, alpha=-group["lr"] * 0.2 * max(shape) ** 0.5)

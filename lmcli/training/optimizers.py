@@ -1,5 +1,6 @@
 """The optimizers of one network, stepped as one, with their state as named tensors."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,7 +9,8 @@ from torch import Tensor
 from lmcli.errors import LmcliError
 from lmcli.model.lora import FACTORS
 from lmcli.model.network import Network
-from lmcli.training.muon import Muon
+from lmcli.training.muon import Muon, multiplies_in_bf16
+from lmcli.training.parallel.weights import Weights
 from lmcli.training.planning.plan import TrainingPlan
 
 _HIDDEN = ("transformer.blocks.", "transformer.encoder.blocks.", "transform.", "pooler.")
@@ -19,7 +21,8 @@ _LEAST_LOSS_SCALE = 2**-14
 
 
 class Optimizers:
-    def __init__(self, network: Network, plan: TrainingPlan):
+    def __init__(self, network: Network, plan: TrainingPlan, weights: Weights | None = None):
+        self.weights = weights or Weights(network)
         self.parameters = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.clip_norm = plan.clip_norm
         hidden, factors, outputs, segments, matrices, vectors = [], [], [], [], [], []
@@ -50,7 +53,8 @@ class Optimizers:
             torch.optim.AdamW(groups, plan.lr, (0.9, plan.beta2), plan.epsilon, fused=True)
         ]
         if hidden:
-            self.members.append(Muon(hidden, plan.lr, plan.weight_decay))
+            in_bf16 = multiplies_in_bf16(network.device, network.compute_dtype)
+            self.members.append(Muon(hidden, plan.lr, plan.weight_decay, self.weights, in_bf16))
         self.scaler = torch.amp.GradScaler(network.device.type, enabled=network.compute_dtype == torch.float16)
 
     def step(self, lr: float) -> None:
@@ -60,7 +64,7 @@ class Optimizers:
                 group["lr"] = lr * group.get("lr_scale", 1)
         # If fp16 overflowed anywhere, the norm is not finite, and clipping spoils every gradient.
         norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.clip_norm)
-        if not self.scaler.is_enabled() or norm.isfinite():
+        if not self.scaler.is_enabled() or self.weights.whole(norm).isfinite():
             for optimizer in self.members:
                 optimizer.step()
         self.scaler.update()
@@ -69,14 +73,14 @@ class Optimizers:
                 "the gradients overflow in fp16 at every loss scale. Use --precision fp32, or a lower --lr."
             )
 
-    def state_tensors(self) -> dict[str, Tensor]:
-        """Named `parameter/entry`, so that they do not depend on how parameters are grouped."""
-        return {
-            f"{name}/{entry}": tensor
+    def state_tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Whole, and named `parameter/entry`, so that they do not depend on how parameters are grouped or held."""
+        return (
+            (f"{name}/{entry}", self.weights.whole(tensor))
             for name, parameter in self.parameters.items()
             for optimizer in self.members
             for entry, tensor in optimizer.state.get(parameter, {}).items()
-        }
+        )
 
     def load_state_tensors(self, tensors: dict[str, Tensor]) -> None:
         owners = {
@@ -88,4 +92,6 @@ class Optimizers:
         for key, tensor in tensors.items():
             name, entry = key.split("/")
             parameter = self.parameters[name]
-            owners[parameter].state[parameter][entry] = tensor.to(parameter.device, copy=True)
+            owners[parameter].state[parameter][entry] = self.weights.held_like(tensor, parameter).to(
+                parameter.device, copy=True
+            )

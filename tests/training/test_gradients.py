@@ -129,21 +129,3 @@ def test_micro_batches_do_not_change_a_run(toy, tmp_path, train, task):
         train(toy, tmp_path / str(size), task, dropout=0.0, optimizer="adamw", micro_batch_tokens=size)
         losses.append([entry["loss"] for entry in logged(tmp_path / str(size))])
     assert losses[0] == pytest.approx(losses[1], abs=1e-4)
-
-
-@pytest.mark.parametrize("examples", [EXAMPLES, []], ids=["with work", "idle"])
-def test_no_sum_is_queued_for_a_rank_that_has_not_arrived(examples):
-    calls = []
-
-    class Watched(Ranks):
-        def total(self, counts):
-            return counts
-
-        def maximum(self, values):
-            calls.append("hosts meet")
-
-        def all_reduce(self, tensor):
-            calls.append("sum")
-
-    Gradients(small_network(), object.__new__(CausalLanguageModel), Watched(0, 2), 100).compute(examples)
-    assert calls == ["hosts meet", "sum"]

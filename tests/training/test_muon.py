@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from lmcli.training.muon import Muon, orthogonalise
+from lmcli.training.parallel.weights import Weights
 
 
 @pytest.mark.parametrize("columns", [32, 48, 128])
@@ -26,7 +27,7 @@ def test_steps_follow_torchs_muon(shape):
     torch.manual_seed(0)
     start = torch.randn(shape)
     ours, theirs = start.clone().requires_grad_(), start.clone().requires_grad_()
-    optimizers = Muon([ours], 0.01, 0.1), torch.optim.Muon([theirs], 0.01, 0.1, adjust_lr_fn="match_rms_adamw")
+    optimizers = Muon([ours], 0.01, 0.1, Weights(None)), torch.optim.Muon([theirs], 0.01, 0.1, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
         ours.grad = torch.randn(shape)
         theirs.grad = ours.grad.clone()

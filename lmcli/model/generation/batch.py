@@ -116,7 +116,7 @@ class _Batch:
         cache.lengths[slots] = packed.lengths
         states, places = self.network.encode(packed), cache.places(slots, packed.lengths)
         for tables, block in zip(cache.entries, self.network.transformer.blocks, strict=True):
-            for table, new in zip(tables, cast(Block, block).cross_attention.keys_and_values(states), strict=True):
+            for table, new in zip(tables, cast(Block, block).encoded_keys_and_values(states), strict=True):
                 table.index_copy_(0, places, new)
 
     def logits(self) -> tuple[Tensor, list[Row]]:

@@ -1,5 +1,6 @@
 """A block's attention: to its own stack's tokens, and to those of an encoder."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -25,6 +26,7 @@ class Context:
     rotary: Rotary | None
     bias: PositionBias | Distances | None
     encoded: Tensor | None  # the encoder's states
+    compiled_block: Callable[..., Tensor] | None = None  # kept here, since checkpointing runs the layer again later
 
 
 class Attention(nn.Module):

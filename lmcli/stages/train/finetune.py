@@ -300,6 +300,7 @@ class Finetuning(TrainingRun):
             ),
             evaluate=evaluate,
             write_model=lambda folder: write_model(folder, network, self.tokenizer, settings["context"]),
+            any_examples=self.examples,
         )
 
     def _open_errors_file(self) -> None:

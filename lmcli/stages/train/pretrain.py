@@ -298,4 +298,5 @@ class _Pretraining(TrainingRun):
         def write(folder: Path) -> None:
             write_model(folder, network, self.tokenizer, settings["context"], self.counts)
 
-        return TrainingJob(network, task, examples_at, evaluate, write)
+        in_order = (own for window in range(order.count) for own in task.examples(self.train, order.seed, 0, window))
+        return TrainingJob(network, task, examples_at, evaluate, write, in_order)

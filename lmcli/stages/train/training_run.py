@@ -5,8 +5,10 @@ import signal
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,7 @@ from lmcli.tasks.base import Task
 from lmcli.training.checkpoints import prune
 from lmcli.training.gradients import micro_batch_tokens
 from lmcli.training.loop import Outcome, Saving, TrainingJob, TrainingLoop
+from lmcli.training.parallel.weights import Weights, unsharded
 from lmcli.training.passes import decide_compiling
 from lmcli.training.planning.batch_size import busy_tokens, grown
 from lmcli.training.planning.plan import TrainingPlan
@@ -64,6 +67,7 @@ class TrainingRun(ABC):
     def __init__(self, options: TrainingOptions, placement: Placement):
         self.task, self.options, self.placement = self.spec.name, options, placement
         self.lora: int | None = getattr(options, "lora", None)
+        self.is_sharded = getattr(options, "shard", False) and placement.ranks.count > 1
         self._leave_at = time.monotonic() + float(options.stop_after or math.inf)
         placement.ranks.from_leader(lambda: check_output(options.out, options.overwrite, options.resume))
 
@@ -112,9 +116,8 @@ class TrainingRun(ABC):
 
     def plan(self, recipe: Recipe, config: ModelConfig, steps: int | None, **rest: Any) -> dict[str, Any]:
         options, recipe = self.options, recipe.for_lora() if self.lora else recipe
-        capacity = options.micro_batch_tokens or micro_batch_tokens(
-            config, self.placement.hardware.device, bool(self.lora)
-        )
+        device, shards = self.placement.hardware.device, self.placement.ranks.count if self.is_sharded else 1
+        capacity = options.micro_batch_tokens or micro_batch_tokens(config, device, bool(self.lora), shards)
         plan = TrainingPlan(
             steps=steps,
             seconds=None if options.time is None else float(options.time),
@@ -256,14 +259,28 @@ class TrainingRun(ABC):
 
         return replace(job, write_model=write)
 
+    def _weights(self, job: TrainingJob) -> Weights:
+        network, ranks = job.network, self.placement.ranks
+        if not self.is_sharded:
+            if getattr(self.options, "shard", False):
+                events.warn("--shard has only one rank to give the weights to. Add --gpus N, or --procs N on a CPU.")
+            return unsharded(network, ranks)
+        from lmcli.training.parallel.sharded import ShardedWeights
+
+        spare_pass = partial(job.objective.summed_losses, network, list(islice(job.any_examples, 1)))
+        weights = ShardedWeights(network, ranks, self.placement.hardware.device, spare_pass)
+        held = sum(weights.own_part(weight).numel() for weight in network.parameters())
+        events.note(f"Sharded: a rank holds up to {held:,} of the {network.parameter_count:,} weights.")
+        return weights
+
     def loop(self, settings: dict[str, Any], saving: Saving) -> TrainingLoop:
         job = self.job(settings)
         self._write_whole_model = job.write_model
         if self.lora and self.source:
             job = self._with_lora(job, self.source, settings)
-        self.placement.place(job.network, settings["hardware"])
+        self.placement.place(job.network, settings["hardware"], moves=not self.is_sharded)
         job.network.transformer.recompute_activations = self.options.activation_checkpointing
-        loop = TrainingLoop(job, TrainingPlan(**settings["plan"]), saving, self.placement.ranks)
+        loop = TrainingLoop(job, TrainingPlan(**settings["plan"]), saving, self.placement.ranks, self._weights(job))
         loop.gradients.capacity = self.options.micro_batch_tokens or loop.gradients.capacity
         return loop
 
@@ -308,6 +325,9 @@ class TrainingRun(ABC):
             with handling_stop_signals(stop := StopRequest(impatient=ranks.count == 1)):
                 outcome = loop.run(stop)
                 if outcome.finished:
-                    merge_lora(loop.network)  # so that the last scores are the merged model's own
+                    if self.lora:
+                        with loop.weights.gathered():
+                            merge_lora(loop.network)  # so that the last scores are the merged model's own
                     self.after_training(loop, settings)
-                return ranks.from_leader(lambda: self._close(loop, outcome))
+                with loop.weights.gathered() if outcome.finished else nullcontext():
+                    return ranks.from_leader(lambda: self._close(loop, outcome))

@@ -135,7 +135,7 @@ class NextSentencePrediction(MaskedLanguageModel):
         _, masked, logits = self._forward(network, examples)
         labels = network.tensor(np.array([example.label for example in examples]))
         return [
-            network.lm_loss(masked, joined_targets(network, examples)),
+            network.lm_loss(masked, joined_targets(network, examples), candidates=examples[0].candidates),
             functional.cross_entropy(logits, labels, reduction="sum"),
         ]
 

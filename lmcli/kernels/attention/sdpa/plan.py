@@ -18,6 +18,7 @@ from lmcli.kernels.attention.spans import Spans
 
 # Not cuDNN: it builds a graph for each new shape, and here nearly every batch has new shapes.
 CUDA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_MOST_PLAIN_KEYS = 512  # plain products keep every score for the backward pass
 
 
 class SdpaPlan:
@@ -123,6 +124,8 @@ def _attend_band(
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, call: _Call, causal: bool = False) -> Tensor:
     heads = q.shape[1]
     if q.device.type == "cpu" and call.seeds is None:
+        if q.dtype == torch.bfloat16 and q.requires_grad and k.shape[2] <= _MOST_PLAIN_KEYS:
+            return _attend_plainly(q, _repeat_heads(k, heads), _repeat_heads(v, heads), mask, call.scale, causal)
         grouped = heads != k.shape[1]
         return scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=call.scale, enable_gqa=grouped)
 
@@ -132,6 +135,14 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, call: _Call, c
         return attend_with_dropout(q, k, v, mask, call.scale, call.dropout, call.seeds)
     with sdpa_kernel(CUDA_KERNELS):
         return scaled_dot_product_attention(q, k, v, mask, call.dropout, is_causal=causal, scale=call.scale)
+
+
+def _attend_plainly(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
+    """Training in bf16 on a CPU, torch's fused kernel takes two or three times as long as these products."""
+    scores = (q * scale) @ k.mT
+    if causal:
+        mask = scores.new_full(scores.shape[2:], -torch.inf).triu(1)
+    return (scores if mask is None else scores.add_(mask)).softmax(-1) @ v
 
 
 def _repeat_heads(block: Tensor, heads: int) -> Tensor:

@@ -85,7 +85,8 @@ class PretrainingTask(Task, ABC):
         return [sum(len(example.targets) for example in examples)]
 
     def summed_losses(self, network: Network, examples: Sequence[Example]) -> list[Tensor]:
-        return [network.lm_loss(network(pack(examples)), joined_targets(network, examples))]
+        hidden = network(pack(examples))
+        return [network.lm_loss(hidden, joined_targets(network, examples), candidates=examples[0].candidates)]
 
     def prepare(self, network: Network, examples: Sequence[Example], capacity: Size | None = None) -> PreparedBatch:
         """All the host's work for `prepared_losses`. With a capacity, every tensor's shape follows from it."""

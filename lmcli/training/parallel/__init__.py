@@ -1,0 +1,1 @@
+"""How the ranks of a run hold its weights, and sum its gradients."""
