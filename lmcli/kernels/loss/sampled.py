@@ -1,7 +1,7 @@
-"""Sampled softmax: in training, each target competes with a few thousand candidates, not the whole vocabulary.
+"""Sampled softmax: in training, each target competes with some candidates, not the whole vocabulary.
 
-Every token is drawn on its own, with a known chance. Once the logs of those chances are taken off the logits,
-the model that best tells the target from the candidates is the one that the whole softmax would give.
+Every token is drawn with a known chance. Once the logs of those chances are taken off the logits, the model that
+best tells the target from the candidates is the one that the whole softmax would give.
 """
 
 from typing import Any, NamedTuple
@@ -23,18 +23,20 @@ class Candidates(NamedTuple):
 
 
 class CandidateSampler:
-    """Draws about `size` tokens. The commonest are always among them."""
+    """Draws `size` different tokens, and always the commonest. A fixed number spares oneDNN new shapes."""
 
     def __init__(self, counts: np.ndarray, size: int):
         weights = (counts + 1.0) ** _FLATTENING
         falling = np.sort(weights)[::-1]
         # If the first n are certain, the others share what is left of `size`.
         scales = (size - np.arange(size)) / falling[::-1].cumsum()[::-1][:size]
-        self._chances = np.minimum(1, weights * scales[np.argmax(scales * falling[:size] <= 1)])
-        self._log_chances = np.log(self._chances).astype(np.float32)
+        chances = np.minimum(1, weights * scales[np.argmax(scales * falling[:size] <= 1)])
+        self._size, self._starts, self._log_chances = size, chances.cumsum() - chances, np.log(chances).astype("f4")
 
     def draw(self, random: np.random.Generator) -> Candidates:
-        return Candidates(np.flatnonzero(random.random(len(self._chances)) < self._chances), self._log_chances)
+        """With the chances laid end to end, those that points one apart fall into."""
+        points = random.random() + np.arange(self._size)
+        return Candidates(np.unique(self._starts.searchsorted(points, "right") - 1), self._log_chances)
 
 
 class _LogSumOfOthers(torch.autograd.Function):
