@@ -60,4 +60,6 @@ class Draft:
             defaults.batch, min(busy_tokens // length, defaults.batch * defaults.most_batch_growth)
         )
         per_step, mask_rate = batch * length, self.mask_rate or defaults.mask_rate
-        return per_step / sizing.step_seconds(self.config(shape), length, mask_rate, per_step, flops, device)
+        config = self.config(shape)
+        candidates = sizing.candidate_count(config) if self.recipe == "fast" and device == "cpu" else None
+        return per_step / sizing.step_seconds(config, length, mask_rate, candidates, per_step, flops, device)

@@ -17,7 +17,6 @@ from lmcli.training.parallel.weights import Weights
 # A quintic that drives every singular value towards 1 in few steps, at the price of not converging exactly.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 _ITERATIONS = 5
-_MOMENTUM = 0.95
 
 
 def _factor(gram: Tensor) -> Tensor:
@@ -64,9 +63,16 @@ class Muon(torch.optim.Optimizer):
     """Updates are scaled to the size of AdamW's, so that one learning rate serves both."""
 
     def __init__(
-        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, weights: Weights, in_bf16: bool = False
+        self,
+        matrices: Iterable[Tensor],
+        lr: float,
+        weight_decay: float,
+        weights: Weights,
+        in_bf16: bool = False,
+        momentum: float = 0.95,
     ):
         super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+        self._momentum = momentum
         self._orthogonalised = partial(weights.map_matrices, partial(orthogonalise, in_bf16=in_bf16))
 
     def _direction(self, matrix: Tensor) -> Tensor:
@@ -74,8 +80,8 @@ class Muon(torch.optim.Optimizer):
         state = self.state[matrix]
         if "momentum" not in state:
             state["momentum"] = torch.zeros_like(matrix)
-        state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
-        return matrix.grad.lerp(state["momentum"], _MOMENTUM)
+        state["momentum"].lerp_(matrix.grad, 1 - self._momentum)
+        return matrix.grad.lerp(state["momentum"], self._momentum)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

@@ -25,7 +25,7 @@ class Optimizers:
         self.weights = weights or Weights(network)
         self.parameters = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.clip_norm = plan.clip_norm
-        hidden, factors, outputs, segments, matrices, vectors = [], [], [], [], [], []
+        hidden, factors, outputs, tokens, segments, matrices, vectors = [], [], [], [], [], [], []
         has_factors = any(name.endswith(FACTORS) for name in self.parameters)
         for name, parameter in self.parameters.items():
             if parameter.dim() == 1:
@@ -36,6 +36,8 @@ class Optimizers:
                 factors.append(parameter)
             elif plan.optimizer == "muon" and name.startswith(_CLASSIFIERS):
                 outputs.append(parameter)
+            elif name.startswith("transformer.embeddings.tokens."):
+                tokens.append(parameter)
             elif name.startswith("transformer.embeddings.segments."):
                 segments.append(parameter)
             else:
@@ -43,6 +45,7 @@ class Optimizers:
         groups: list[dict[str, Any]] = [
             {"params": matrices, "weight_decay": plan.weight_decay},
             {"params": outputs, "weight_decay": plan.weight_decay, "lr_scale": _CLASSIFIER_LR_SCALE},
+            {"params": tokens, "weight_decay": plan.weight_decay, "lr_scale": plan.embedding_lr_scale},
             {"params": segments, "weight_decay": plan.weight_decay, "lr_scale": plan.segment_lr_scale},
             {"params": vectors, "weight_decay": 0.0},  # norms and biases
         ]
@@ -54,7 +57,7 @@ class Optimizers:
         ]
         if hidden:
             in_bf16 = multiplies_in_bf16(network.device, network.compute_dtype)
-            self.members.append(Muon(hidden, plan.lr, plan.weight_decay, self.weights, in_bf16))
+            self.members.append(Muon(hidden, plan.lr, plan.weight_decay, self.weights, in_bf16, plan.momentum))
         self.scaler = torch.amp.GradScaler(network.device.type, enabled=network.compute_dtype == torch.float16)
 
     def step(self, lr: float) -> None:

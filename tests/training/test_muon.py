@@ -27,7 +27,10 @@ def test_steps_follow_torchs_muon(shape):
     torch.manual_seed(0)
     start = torch.randn(shape)
     ours, theirs = start.clone().requires_grad_(), start.clone().requires_grad_()
-    optimizers = Muon([ours], 0.01, 0.1, Weights(None)), torch.optim.Muon([theirs], 0.01, 0.1, adjust_lr_fn="match_rms_adamw")
+    optimizers = (
+        Muon([ours], 0.01, 0.1, Weights(None)),
+        torch.optim.Muon([theirs], 0.01, 0.1, adjust_lr_fn="match_rms_adamw"),
+    )
     for _ in range(3):
         ours.grad = torch.randn(shape)
         theirs.grad = ours.grad.clone()

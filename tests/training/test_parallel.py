@@ -41,7 +41,9 @@ def train_both_ways(folder, toy):
 
     def counting(loop, stop):
         outcome, own = run(loop, stop), list(loop.network.parameters())
-        state = [entry for member in loop.optimizers.members for each in member.state.values() for entry in each.values()]
+        state = [
+            entry for member in loop.optimizers.members for each in member.state.values() for entry in each.values()
+        ]
         kinds = own, [weight.grad for weight in own], state
         counts = [sum(loop.weights.own_part(tensor).untyped_storage().nbytes() for tensor in kind) for kind in kinds]
         held.setdefault(way, counts)

@@ -114,6 +114,8 @@ class _Sweep:
             "sizes": list(dict.fromkeys(map(str, shapes))),
             "tokens": sorted(set(lengths)),
             **step,
+            # Its runs follow this, so that they share one recipe wherever and whenever each is trained.
+            "tuned_for_cpu": stored.get("tuned_for_cpu", not stored and self.hardware.device.type == "cpu"),
             "identity": self.identity,
         }
         shapes = [*shapes, *map(parse_shape, stored.get("sizes", ()))]  # the fit will have the earlier runs too

@@ -10,7 +10,7 @@ import numpy as np
 
 from lmcli import events
 from lmcli.data.files.names import lasting_name
-from lmcli.data.order import Order
+from lmcli.data.order import Order, seeded
 from lmcli.data.records import CorpusOptions
 from lmcli.data.shards import Shards
 from lmcli.data.shards.stream import TokenStream
@@ -18,6 +18,8 @@ from lmcli.data.tokenizer import Tokenizer
 from lmcli.data.tokenizer.extension import Extension
 from lmcli.errors import InputError
 from lmcli.inference.runner import Runner
+from lmcli.kernels.linear import has_quick_bf16
+from lmcli.kernels.loss.sampled import CandidateSampler
 from lmcli.model.architectures import SIZES, template_style
 from lmcli.model.config import ModelConfig
 from lmcli.model.files.stored import StoredModel, write_model
@@ -47,12 +49,12 @@ from lmcli.tasks.pretraining.common.masking import EVALUATION_MASK_RATE, MaskSet
 from lmcli.tasks.registry import task_named
 from lmcli.training.loop import Saving, TrainingJob, TrainingLoop
 from lmcli.training.planning import sizing
-from lmcli.training.planning.recipes import Recipe, continuing_recipe, pretraining_recipe
+from lmcli.training.planning.recipes import Recipe, continuing_recipe, pretraining_recipe, tuned_for_cpu
 
 # Evaluations before the last look at a few batches, so that together they take about 2% of a short run.
 _MOST_BATCHES_PER_GLANCE = 8
 _STEPS_PER_GLANCED_BATCH = 150
-_HEAD_START_TOKENS = 2_000_000
+_HEAD_START_TOKENS, _CPU_HEAD_START_TOKENS = 2_000_000, 12_000_000
 _MOST_STEP_TOKENS = 2**27  # a step's sequences are all made before it starts, and these take gigabytes
 _LONGEST_CONTEXT = 2**20
 _WATCHED_METRICS = ("loss", "mask_loss", "nsp_loss", "nsp_accuracy")
@@ -139,6 +141,13 @@ class _Pretraining(TrainingRun):
         config = replace(self.trained.config, heads=self.heads, labels=(), vocab_size=self.vocab_size)
         return config.with_dropout(settings["dropout"])
 
+    @cached_property
+    def _is_tuned_for_cpu(self) -> bool:
+        if self.source or self.options.recipe != "fast":
+            return False
+        sweeps = sweep_around(self.options.out)
+        return sweeps[0].get("tuned_for_cpu", False) if sweeps else self.placement.hardware.device.type == "cpu"
+
     def _draft(self, size: Shape) -> tuple[Recipe, dict[str, Any]]:
         """The settings that follow from a size, which a model that is trained onward ignores."""
         options = self.options
@@ -151,6 +160,13 @@ class _Pretraining(TrainingRun):
                 )
             dropout = recipe.dropout if options.dropout is None else options.dropout
             draft = {"shape": shape, "max_length": length, "context": length, "dropout": dropout}
+            if self._is_tuned_for_cpu:
+                config = self.config(draft)
+                # A compiled step has one shape, and takes the whole softmax.
+                draft["candidates"] = None if options.compile == "on" else sizing.candidate_count(config)
+                draft["head_start_tokens"] = _CPU_HEAD_START_TOKENS
+                if can_have_head_start(config) and options.optimizer != "adamw":
+                    recipe = tuned_for_cpu(recipe, config.causal)
         else:
             config = self.trained.config
             recipe, context = continuing_recipe(options.recipe, config.width), self.source.context
@@ -175,7 +191,7 @@ class _Pretraining(TrainingRun):
             most = _MOST_STEP_TOKENS // length
             raise InputError(f"--batch {batch} is more than a step can hold. Take at most {most} of these sequences.")
         step_seconds = sizing.step_seconds(
-            config, draft["max_length"], draft["mask_rate"], per_step, self._flops, device
+            config, draft["max_length"], draft["mask_rate"], draft.get("candidates"), per_step, self._flops, device
         )
         if options.time is not None:
             return math.ceil(float(options.time) / step_seconds), per_step, float(options.time)
@@ -212,6 +228,8 @@ class _Pretraining(TrainingRun):
             task.check(self.dev.stream())
         held_out = f"{len(self.held_out):,} more are held out" if self.held_out else "too few to hold any out"
         events.note(f"Training on {len(self.train):,} tokens; {held_out}.")
+        if self._is_tuned_for_cpu and self.options.precision == "auto" and has_quick_bf16():
+            events.note("This processor multiplies in bf16 itself, so --precision bf16 should train faster.")
         plan = self.plan(
             recipe, self.config(draft), None if self.options.time else steps, evaluate_every=self.options.eval_every
         )
@@ -227,8 +245,8 @@ class _Pretraining(TrainingRun):
             "estimated_seconds": round(seconds),
         }
 
-    def _network(self, config: ModelConfig) -> Network:
-        options = self.options
+    def _network(self, settings: dict[str, Any]) -> Network:
+        options, config = self.options, self.config(settings)
         if self.source is None:
             network = new_network(config, options.recipe, options.seed)
         else:
@@ -241,14 +259,14 @@ class _Pretraining(TrainingRun):
         if has_new_output and options.recipe == "fast" and not config.causal:
             set_output_bias(network, unigram_log_probs(self.counts))
         if self.source is None and options.recipe == "fast" and can_have_head_start(config):
-            self._give_head_start(network)
+            self._give_head_start(network, settings.get("head_start_tokens", _HEAD_START_TOKENS))
         return network
 
-    def _give_head_start(self, network: Network) -> None:
+    def _give_head_start(self, network: Network, tokens: int) -> None:
         """The leader's, since ranks on other processors would round it otherwise and never agree again."""
         ranks = self.placement.ranks
         if ranks.is_leader:
-            sample = self.train.spread_sample(_HEAD_START_TOKENS)
+            sample = self.train.spread_sample(tokens)
             give_head_start(network, sample, unigram_log_probs(self.counts), self.options.seed)
         for weight in network.parameters():
             ranks.broadcast(weight.data)
@@ -277,15 +295,18 @@ class _Pretraining(TrainingRun):
         return {"starting_metrics": self._starting_metrics} if self._starting_metrics else {}
 
     def job(self, settings: dict[str, Any]) -> TrainingJob:
-        network = self._network(self.config(settings))
+        network = self._network(settings)
         task, judge = self._task(settings, settings["mask_rate"]), self._task(settings, EVALUATION_MASK_RATE)
         order = Order(task.window_count(self.train), settings["plan"]["batch"], self.options.seed)
         held_out, unigram = self._usable_held_out(judge), unigram_log_probs(self.counts)
         glanced = min(_MOST_BATCHES_PER_GLANCE, 1 + settings.get("estimated_steps", 10**9) // _STEPS_PER_GLANCED_BATCH)
+        sampler = CandidateSampler(self.counts, settings["candidates"]) if settings.get("candidates") else None
 
         def examples_at(step: int) -> list[Example]:
             windows = order.across_epochs(step, self.placement.ranks.index, self.placement.ranks.count)
-            return [example for window in windows for example in task.examples(self.train, order.seed, *window)]
+            examples = [example for window in windows for example in task.examples(self.train, order.seed, *window)]
+            candidates = sampler.draw(seeded(order.seed, step)) if sampler else None
+            return [replace(example, candidates=candidates) for example in examples] if candidates else examples
 
         def evaluate(at_end: bool) -> dict[str, Any]:
             if held_out is None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 Decay = Literal["linear", "cosine", "late"]
-_LATE_DECAY_SHARE = 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +20,11 @@ class TrainingPlan:
     weight_decay: float
     beta2: float
     epsilon: float
+    # The defaults are those of the runs that were stored without these.
     clip_norm: float = 1.0
+    late_decay_share: float = 0.4
+    momentum: float = 0.95  # Muon's
+    embedding_lr_scale: float = 1.0
     segment_lr_scale: float = 1.0
     whole_lr_scale: float = 1.0  # under LoRA, for the weights that are trained whole
     micro_batch_tokens: int
@@ -45,6 +48,6 @@ class TrainingPlan:
             warm_share = self.warmup
         if warm < 1:
             return self.lr * warm
-        decay_start = max(warm_share, 1 - _LATE_DECAY_SHARE) if self.decay == "late" else warm_share
+        decay_start = max(warm_share, 1 - self.late_decay_share) if self.decay == "late" else warm_share
         left = min(1.0, (1 - done) / (1 - decay_start)) if decay_start < 1 else 1.0
         return self.lr * ((1 - math.cos(math.pi * left)) / 2 if self.decay == "cosine" else left)

@@ -15,14 +15,17 @@ class Recipe:
     lr: float
     optimizer: Literal["adamw", "muon"] = "adamw"
     decay: Decay = "linear"
+    late_decay_share: float = 0.4
     warmup_share: float = 0.1
     most_warmup_steps: int = 10_000
     weight_decay: float = 0.01
+    momentum: float = 0.95
     beta2: float = 0.999
     epsilon: float = 1e-8
     max_length: int = 512
     dropout: float = 0.1
     mask_rate: float = 0.15
+    embedding_lr_scale: float = 1.0
     segment_lr_scale: float = 1.0
     whole_lr_scale: float = 1.0
     most_batch_growth: int = 1  # on GPUs, as long as the run keeps `fewest_steps`
@@ -71,6 +74,21 @@ def pretraining_recipe(recipe: str, causal: bool, width: int, arch: str, optimiz
         dropout=0.0,
         mask_rate=0.3,
         most_batch_growth=256,
+    )
+
+
+def tuned_for_cpu(recipe: Recipe, causal: bool) -> Recipe:
+    """For Muon after a head start, in a CPU's small steps, of which most tokens appear in few.
+
+    With a short memory Adam takes a rare token's every appearance for a large one, and shakes off its first vector.
+    """
+    return replace(
+        recipe,
+        lr=1.4 * recipe.lr,
+        embedding_lr_scale=0.5 if causal else 0.15,
+        beta2=0.995,
+        momentum=0.9,
+        late_decay_share=0.8,
     )
 
 
