@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import tempfile
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tests.benchmarks import (
     precisions,
     prediction,
     pretraining,
+    recipe,
     serving,
     steps,
     tokenizing,
@@ -60,6 +62,8 @@ BENCHMARKS = {
     "growth": growth.run,
     "clm-race": pretraining.clm_race,
     "mlm-race": pretraining.mlm_race,
+    "clm-recipe": partial(recipe.race, "clm"),
+    "mlm-recipe": partial(recipe.race, "mlm"),
 }
 
 
@@ -68,6 +72,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"Of {', '.join(BENCHMARKS)}. Default: all.")
     parser.add_argument("--repeats", type=int, help="Turns for each contestant of the short benchmarks.")
     parser.add_argument("--seconds", type=float, default=600, help="The length of a pretraining race.")
+    parser.add_argument("--vocab", type=int, default=30_000, help="The vocabulary of clm-recipe and mlm-recipe.")
     parser.add_argument("--serve-seconds", type=float, default=300, help="The length of serve-overload.")
     parser.add_argument("--peer-lr", type=float, help="To tune the peer of finetune or of a race.")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="Keep the models that are trained, in a new folder.")

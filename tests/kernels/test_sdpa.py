@@ -82,6 +82,14 @@ def test_random_batches_match_float64(seed):
     assert layout_error(batch(CPU, "torch"), CPU, torch.float32, 8) < 1e-4
 
 
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("lengths", "window"), [([40] * 3, None), ([40, 37, 5], None), ([90, 20], 8)])
+def test_training_in_bf16_takes_plain_products(calls, lengths, window, causal):
+    layout = packed(lengths, causal=causal, window=window)(CPU, "torch")
+    assert layout_error(layout, CPU, torch.bfloat16, 8, heads=4, key_heads=2) < 0.03
+    assert not calls
+
+
 @pytest.mark.parametrize("lengths", [[150] * 6, [200, 200], [60, 59, 58] * 8])
 @pytest.mark.parametrize("causal", [False, True])
 def test_dropout_on_batches_too_large_for_one_pass(lengths, causal):

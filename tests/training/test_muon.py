@@ -18,6 +18,11 @@ def test_orthogonalising_maps_each_singular_value_through_the_quintic(columns):
     torch.testing.assert_close(orthogonalise(matrices).double(), left * values[:, None] @ right, atol=1e-3, rtol=0)
 
 
+def test_bf16_gives_nearly_the_same_update():
+    matrices = torch.randn(2, 32, 128, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(orthogonalise(matrices, in_bf16=True), orthogonalise(matrices), atol=0.02, rtol=0)
+
+
 def test_a_zero_gradient_gives_a_zero_update():
     assert not orthogonalise(torch.zeros(1, 4, 16)).any()
 

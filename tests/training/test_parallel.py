@@ -36,7 +36,7 @@ def unfinished(run, copy):
 
 
 def train_both_ways(folder, toy):
-    """Returns, for each way, how many numbers this rank holds of the weights, their gradients and their state."""
+    """Returns, for each way, the bytes that this rank holds of the weights and of their state."""
     held, run = {}, TrainingLoop.run
 
     def counting(loop, stop):
@@ -44,8 +44,9 @@ def train_both_ways(folder, toy):
         state = [
             entry for member in loop.optimizers.members for each in member.state.values() for entry in each.values()
         ]
-        kinds = own, [weight.grad for weight in own], state
-        counts = [sum(loop.weights.own_part(tensor).untyped_storage().nbytes() for tensor in kind) for kind in kinds]
+        counts = [
+            sum(loop.weights.own_part(tensor).untyped_storage().nbytes() for tensor in kind) for kind in (own, state)
+        ]
         held.setdefault(way, counts)
         return outcome
 
@@ -89,7 +90,7 @@ def test_three_ranks_train_resume_and_shrink(runs, toy, subtests):
                 found, wanted = (load_file(folder / f"{run}-tuned" / name) for run in (way, "one"))
                 torch.testing.assert_close(found, wanted, atol=2e-4, rtol=1e-3)
     for own in held:
-        (whole_weights, _, whole_state), (own_weights, _, own_state) = own["whole"], own["sharded"]
+        (whole_weights, whole_state), (own_weights, own_state) = own["whole"], own["sharded"]
         assert own_weights < 1.05 * whole_weights / RANKS
         assert own_state < 1.05 * whole_state / RANKS
 

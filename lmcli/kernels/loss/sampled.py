@@ -1,7 +1,8 @@
 """Sampled softmax: in training, each target competes with some candidates, not the whole vocabulary.
 
 Every token is drawn with a known chance. Once the logs of those chances are taken off the logits, the model that
-best tells the target from the candidates is the one that the whole softmax would give.
+best tells the target from the candidates is the one that the whole softmax would give: exactly if tokens are drawn
+independently, and nearly if their number is fixed, as here.
 """
 
 from typing import Any, NamedTuple
