@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 # Which parameters are a law's N: "all", or those of the blocks' matrices.
@@ -68,6 +68,8 @@ _CHINCHILLA_SPANS = ((70e6, 16e9), (5e9, 500e9))
 # Epoch AI's refit. It gives the 20 or so tokens a parameter that Chinchilla was trained on; the printed ones do not.
 CHINCHILLA = law_of("chinchilla", Constants(1.8169, 482.01, 2085.43, 0.3478, 0.3659), "all", *_CHINCHILLA_SPANS)
 HOFFMANN = law_of("hoffmann", Constants(1.69, 406.4, 410.7, 0.34, 0.28), "all", *_CHINCHILLA_SPANS)
+# For choosing a size only, when the fast recipe has a time on a CPU: its sampled softmax makes embeddings nearly free.
+CPU_TIME_RULE = replace(CHINCHILLA, name="cpu", counted="non-embedding", offset=math.log(12), slope=1)
 
 _KAPLAN_SPANS = ((768, 1.5e9), (22e6, 23e9))
 _N_C, _D_C, _ALPHA_N, _ALPHA_D, _DATA_SLOPE = 8.8e13, 5.4e13, 0.076, 0.095, 0.74

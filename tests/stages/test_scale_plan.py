@@ -117,3 +117,14 @@ def test_bad_budgets_are_refused(options, cause):
 def test_a_flag_without_a_value_is_printed_without_one(toy):
     result = lmcli.scale_plan(toy["corpus"], tokenizer=toy["tokenizer"], keep_line_breaks=True, device="cpu")
     assert result["command"].endswith("--keep-line-breaks --device cpu")
+
+
+def test_a_time_on_a_cpu_buys_a_larger_model_than_chinchillas(steady_machine):
+    fast, paper = (lmcli.scale_plan(time="1h", device="cpu", recipe=recipe) for recipe in ("fast", "paper"))
+    assert (fast["laws"]["chinchilla"]["size"], paper["run"]["size"], fast["run"]["size"]) == (
+        "2x128",
+        "2x128",
+        "3x192",
+    )
+    assert 7.2 < fast["run"]["tokens"] / fast["run"]["non_embedding_parameters"] < 30
+    assert any("takes 3x192" in note for note in fast["notes"])

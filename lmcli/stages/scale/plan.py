@@ -158,7 +158,8 @@ def _timed(planner: Planner, options: PlanOptions, flags: Result) -> tuple[Plann
     def speed(shape: Shape) -> float:
         return planner.draft.tokens_per_second(shape, flops, hardware.device.type, busy_tokens(hardware, shape.width))
 
-    return replace(planner, speed=speed), {"device": str(hardware), "flops_per_second": flops}
+    timed = replace(planner, speed=speed, on_cpu=hardware.device.type == "cpu")
+    return timed, {"device": str(hardware), "flops_per_second": flops}
 
 
 def _length(options: PlanOptions, run: Result) -> Result:

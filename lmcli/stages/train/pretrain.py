@@ -32,7 +32,7 @@ from lmcli.options.training import PretrainOptions
 from lmcli.results import TrainingResult
 from lmcli.runtime.device import measure_flops
 from lmcli.scaling.drafts import pretraining_config
-from lmcli.scaling.laws import CHINCHILLA
+from lmcli.scaling.laws import CHINCHILLA, CPU_TIME_RULE
 from lmcli.scaling.shapes import AUTOMATIC_SHAPES, Shape, choose_shape
 from lmcli.stages.api import command
 from lmcli.stages.on_ranks import run_placed
@@ -213,8 +213,9 @@ class _Pretraining(TrainingRun):
         options = self.options
         if options.size or self.source or options.layers or options.width or options.heads:
             return Shape(*SIZES[options.size or "mini"])
+        is_bound_by_time = not (options.steps or options.epochs or options.tokens)
         return choose_shape(
-            CHINCHILLA,
+            CPU_TIME_RULE if self._is_tuned_for_cpu and is_bound_by_time else CHINCHILLA,
             AUTOMATIC_SHAPES,
             lambda size: self.config(self._draft(size)[1]),
             lambda size: math.prod(self._sized(size)[2][:2]),

@@ -99,7 +99,7 @@ class ShardedWeights(Weights):
         return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
     def whole(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().full_tensor().cpu() if isinstance(tensor, DTensor) else tensor
+        return tensor.full_tensor().detach().cpu() if isinstance(tensor, DTensor) else tensor
 
     def held_like(self, whole: Tensor, weight: Tensor) -> Tensor:
         if whole.dim() == 0:  # Adam's count of steps
