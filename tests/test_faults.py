@@ -23,3 +23,9 @@ def test_three_ranks_survive_a_kill_of_the_leader_in_mid_save(bench, task):
     lines, identical = torment(bench, task, 3, [Kill("mid-save", 10, 0.0, rank=0)], bench.folder / task)
     assert len(lines) == 1
     assert identical, lines
+
+
+@pytest.mark.slow
+def test_a_sharded_rank_that_is_killed_is_named(bench):
+    kill = Kill("steps", 10, 0.5, rank=1)
+    assert bench.kill(kill, "sharded-pretrain", 2, bench.folder / "named")  # which fails if another is blamed

@@ -64,6 +64,7 @@ def dask_workers(address: str) -> Iterator[Executor]:
     is_file = address.endswith(".json")
     if not address.strip() or (is_file and not Path(address).is_file()):
         raise InputError(f"--cluster takes a scheduler's address or its JSON file, and '{address}' is neither.")
+    events.note(f"Connecting to {address}.")
     try:
         client = Client(**{"scheduler_file" if is_file else "address": address}, set_as_default=False)
     except (OSError, ValueError, KeyError) as error:

@@ -18,6 +18,7 @@ from lmcli.tasks.base import S
 
 # A CPU is fastest while a batch's activations stay in its cache, which counts for more when products are quick.
 _BATCH_TOKENS = {"cpu": 2048, "int8": 1024, "mps": 8192, "cuda": 32768}
+_MOST_SHARDED_TOKENS = 4096  # such a model is large, and its batch cannot be halved if memory runs out
 # Sorting happens within this many batches, which bounds the memory.
 _BATCHES_AT_ONCE = 64
 # And within fewer where their outputs could be more than this, as a score for every label of every token.
@@ -50,7 +51,7 @@ class Runner:
             if not is_out_of_memory(error):
                 raise
             if run_sharded:  # the other ranks are in the middle of this batch
-                raise LmcliError("out of memory while scoring. Run it again with --resume, on more ranks.") from error
+                raise LmcliError("out of memory while scoring. Resume on more ranks, or lower --max-length.") from error
             if len(batch) == 1:
                 raise LmcliError("one sequence does not fit in memory. Lower --max-length.") from error
         free_cached_memory(self.network.device)  # outside the handler, whose traceback keeps the activations alive
@@ -64,8 +65,10 @@ class Runner:
             self.network.eval()
         capacity = _BATCH_TOKENS["int8" if self.network.is_int8 else self.network.device.type]
         total = len(sequences) if isinstance(sequences, Sequence) else None
-        # Sharded ranks must make the same passes, which a batch that generates cannot promise: so all read every one.
-        done, ranks = 0, Ranks() if self.network.run_sharded else self.ranks
+        done, ranks = 0, self.ranks
+        if is_sharded := bool(self.network.run_sharded):
+            # Sharded ranks must make the same passes, which a batch that generates cannot promise: all read every one.
+            ranks, capacity = Ranks(), min(capacity, _MOST_SHARDED_TOKENS)
         fitting = _OUTPUTS_AT_ONCE // (capacity * max(1, len(self.network.config.labels)))
         for chunk in fill_batches(sequences, len, capacity * min(_BATCHES_AT_ONCE, max(ranks.count, fitting))):
             lengths = [len(sequence) for sequence in chunk]
@@ -78,7 +81,9 @@ class Runner:
                 done += len(indices)
                 if self.activity:
                     events.emit(events.Progress(self.activity, done, total, "sequences"))
-            outputs = dict(chain(*ranks.from_each(partial(list, outputs.items()))))
+            if is_sharded and not self.ranks.is_leader:  # other cards may round otherwise, and all must decide alike
+                outputs = {}
+            outputs = dict(chain(*self.ranks.from_each(partial(list, outputs.items()))))
             if not (np.concatenate(list(outputs.values()), axis=None) < np.inf).all():
                 raise NanOutputError
             yield from (outputs[index] for index in range(len(chunk)))

@@ -29,6 +29,11 @@ class LostRank(LmcliError):
     """Another rank went away: the consequence of a failure, not its cause."""
 
 
+def is_lost_contact(error: Exception) -> bool:
+    """FSDP calls gloo itself, whose errors have no class of their own. NCCL would wait instead."""
+    return isinstance(error, LostRank) or (isinstance(error, RuntimeError) and "gloo/transport/" in str(error))
+
+
 @dataclass
 class Ranks:
     index: int = 0

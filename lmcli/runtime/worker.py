@@ -21,7 +21,7 @@ def main() -> int:
     exit_with_parent(int(launcher))
     # Only now, since torch takes seconds to import, and a Ctrl-C meanwhile would print a traceback.
     from lmcli.runtime import wire
-    from lmcli.runtime.ranks import LostRank
+    from lmcli.runtime.ranks import is_lost_contact
 
     job = json.loads(Path(job_file).read_text(), object_hook=from_name)
     command_words.set(job["words"])
@@ -44,12 +44,12 @@ def main() -> int:
                 if is_leader:
                     send(result=result)
     except LmcliError as error:
-        send(error=describe(error), bystander=isinstance(error, LostRank))
+        send(error=describe(error), bystander=is_lost_contact(error))
         return error.exit_status
     except Exception as error:
         if "--debug" in job["words"]:
             traceback.print_exc()
-        send(crash=f"failed with {type(error).__name__}: {error}")
+        send(crash=f"failed with {type(error).__name__}: {error}", bystander=is_lost_contact(error))
         return 1
     return 0
 

@@ -110,7 +110,8 @@ def check_output(out: str | Path | None, overwrite: bool, resume: bool = False) 
     elif overwrite or resume:
         return
     elif manifest.finished:
-        raise InputError(f"already holds a finished {manifest.kind}. Pass --overwrite to replace it.", path)
+        noun = "set of shards" if manifest.kind == "shards" else manifest.kind
+        raise InputError(f"already holds a finished {noun}. Pass --overwrite to replace it.", path)
     elif _holds_work(path):
         raise InputError("holds an unfinished run. Pass --resume to go on, or --overwrite to start again.", path)
 

@@ -14,7 +14,7 @@ from lmcli.kernels.attention.backends import summary
 from lmcli.model.config import ModelConfig
 from lmcli.model.network import Network
 from lmcli.runtime.device import free_cached_memory, is_out_of_memory
-from lmcli.runtime.ranks import LostRank, Ranks
+from lmcli.runtime.ranks import Ranks, is_lost_contact
 from lmcli.tasks.base import Criterion, Example
 from lmcli.training.parallel.weights import Weights, unsharded
 from lmcli.training.passes import EagerPasses, Pass
@@ -161,7 +161,7 @@ class Gradients:
                 break
             except Exception as error:
                 passes = None
-                if isinstance(error, LostRank) or not (is_out_of_memory(error) or self.is_compiled):
+                if is_lost_contact(error) or not (is_out_of_memory(error) or self.is_compiled):
                     raise
                 if self.weights.is_sharded:
                     raise _sharded_failure(error, min(self.capacity, sum(map(len, share)))) from error

@@ -138,8 +138,9 @@ class TrainingLoop:
         tensors = {name: tensor for name, tensor in self.optimizers.state_tensors() if self.ranks.is_leader}
         tensors |= {_BEST + name: best for name, best in self.best_weights.items()}
         saved: Path | LmcliError | None = None
+        self._prefetcher.wait()  # it asks the network for its device, and gathered weights are on the CPU
         with self.weights.gathered():
-            if self._has_lora:
+            if self._has_lora and self.ranks.is_leader:
                 trained = self.optimizers.parameters
                 tensors |= {_TRAINED + name: self.network.get_parameter(name).detach() for name in trained}
             if self.ranks.is_leader:

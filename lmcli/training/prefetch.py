@@ -1,7 +1,7 @@
 """The next step's host work, done on a thread while the device runs this one."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 
 import torch
@@ -33,6 +33,10 @@ class BatchPrefetcher:
         if self._gradients.passes.works_ahead and step + 1 != self._steps:
             self._coming[step + 1] = self._thread.submit(copy_context().run, self._make, step + 1)
         return made
+
+    def wait(self) -> None:
+        """Until the thread has done with the network."""
+        wait(self._coming.values())
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

@@ -65,9 +65,15 @@ def test_a_word_moves_with_the_context_that_the_model_can_see(toy, tmp_path):
     assert set(one_way["so"]) == {1} and "The path of “ba”" in page.read_text()
 
 
+def test_a_word_keeps_its_vowel_signs_and_apostrophes(toy, tmp_path):
+    result = lmcli.report(toy["mlm"], text=["हिन्दी don't", "don't, हिन्दी"], out=tmp_path / "inside.html")
+    assert set(result["cosines"]) == {"हिन्दी", "don't"}
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
+        ({"text": ["So [MASK] ba", "So ba"], "word": "ba"}, "in a text that has a"),
         ({"text": ["So ba", "So"], "word": "ba"}, "They share: so"),
         ({"text": "So", "word": "So"}, "give --text twice"),
         ({"text": "So ba " * 99}, "a --text to draw has 1 to"),

@@ -1,5 +1,6 @@
 """`pretrain --add-tokens`: which words a trained model's tokenizer gains. No torch."""
 
+import re
 from pathlib import Path
 
 from lmcli import events
@@ -11,6 +12,7 @@ from lmcli.data.records import CorpusOptions, ReadOptions
 from lmcli.data.tokenizer import Tokenizer
 from lmcli.data.tokenizer.extension import Extension
 from lmcli.errors import InputError
+from lmcli.options.fields import parse_count
 from lmcli.stages.train.pretrain_inputs import is_shards
 
 
@@ -21,12 +23,14 @@ def words_to_add(
     if is_shards(sources):
         raise InputError("is already tokenized, without the words of --add-tokens. Name the text itself.", sources[0])
     extension = Extension(tokenizer)
-    if asked.removeprefix("-").isdecimal():
-        if int(asked) < 1:
+    if re.fullmatch(r"-?\d+k?", asked):
+        if int(asked.removesuffix("k")) < 1:
             raise InputError(f"--add-tokens takes a count above zero or a file, not {asked}.")
         with events.only_progress():  # tokenizing it will say the same
             corpus = Corpus.open(sources, reading, cache)
-            words = extension.commonest_missing((text for text, _ in corpus.pieces()), int(asked))
+            words = extension.commonest_missing(
+                (text for text, _ in corpus.pieces()), parse_count(asked, "--add-tokens")
+            )
         sources = corpus.sources
     else:
         entries = (record.whole_text.strip() for record in stream_records(asked, ReadOptions(input_format="text")))

@@ -329,7 +329,7 @@ class TrainingRun(ABC):
                 outcome = loop.run(stop)
                 if outcome.finished:
                     if self.lora:
-                        with loop.weights.gathered():
+                        with loop.weights.gathered(to_change=True):
                             merge_lora(loop.network)  # so that the last scores are the merged model's own
                     self.after_training(loop, settings)
                 with loop.weights.gathered() if outcome.finished else nullcontext():

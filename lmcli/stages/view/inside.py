@@ -1,6 +1,7 @@
 """`lmcli report MODEL --text`: run a model on a few texts, and draw what happens in it."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,12 @@ def _answer(model: StoredModel, source: np.ndarray) -> np.ndarray:
     return np.array([model.config.decoder_start, *written])
 
 
+def _word_spans(text: str) -> list[tuple[int, int]]:
+    """A word keeps its vowel signs, as in Hindi, and the apostrophes inside it."""
+    plain = "".join("a" if unicodedata.category(character)[0] == "M" else character for character in text)
+    return [word.span() for word in re.finditer(r"\w+(?:['\u2019]\w+)*", plain)]
+
+
 def _reading(model: StoredModel, text: str) -> Reading:
     tokenizer, kind = model.tokenizer, model.config.kind
     ((plain, offsets),) = tokenizer.encode([text])
@@ -65,11 +72,11 @@ def _reading(model: StoredModel, text: str) -> Reading:
         traced = trace(model.network, TokenSequence(ids, ids[:0]))
         maps = [AttentionMap(f"The {kind}", tokens, tokens, traced.attention["self"])]
     words: dict[str, np.ndarray] = {}
-    for word in re.finditer(r"\w+", text):
-        pieces = [at for at, (start, end) in enumerate(offsets) if start < word.end() and end > word.start()]
+    for first, last in _word_spans(text):
+        pieces = [at for at, (start, end) in enumerate(offsets) if start < last and end > first]
         if pieces:
             vectors = traced.states[:, np.array(pieces) + tokenizer.prefix_length].mean(axis=1)
-            words.setdefault(word[0].casefold(), unit_vectors(vectors))
+            words.setdefault(text[first:last].casefold(), unit_vectors(vectors))
     return Reading(text, maps, words)
 
 
@@ -79,6 +86,8 @@ def look_inside(options: ReportOptions) -> ReportResult:
     readings = [_reading(model, text) for text in as_names(options.text)]
     cosines = similarities(*readings[:2]) if readings[1:] else {}
     word = options.word.casefold() if options.word else next(iter(cosines), None)
+    if options.word and any("[MASK]" in reading.text and not reading.words for reading in readings[:2]):
+        raise InputError("--word cannot be followed in a text that has a [MASK]. Leave out one of the two.")
     if word is not None and word not in cosines:
         shared = f"They share: {', '.join(cosines)}." if cosines else "They share none."
         raise InputError(f"--word '{options.word}' is not a word of both the first and the second --text. {shared}")

@@ -108,13 +108,16 @@ class ShardedWeights(Weights):
         return _from_own_rows(whole[self._ranks.index * height :][:height].to(weight.device), weight)
 
     @contextmanager
-    def gathered(self) -> Iterator[None]:
+    def gathered(self, to_change: bool = False) -> Iterator[None]:
         places = [(module, *own) for module in self.network.modules() for own in module.named_parameters(recurse=False)]
         for module, name, weight in places:
-            setattr(module, name, nn.Parameter(self.whole(weight), weight.requires_grad))
+            whole = self.whole(weight)
+            if to_change or self._ranks.is_leader:
+                setattr(module, name, nn.Parameter(whole, weight.requires_grad))
         try:
             yield
         finally:
             for module, name, weight in places:
-                weight.detach().copy_(self.held_like(module.get_parameter(name).detach(), weight))
+                if to_change:
+                    weight.detach().copy_(self.held_like(module.get_parameter(name).detach(), weight))
                 setattr(module, name, weight)

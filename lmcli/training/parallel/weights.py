@@ -54,8 +54,8 @@ class Weights:
         """The way back from `whole`."""
         return whole
 
-    def gathered(self) -> AbstractContextManager[None]:
-        """Within it, the network's weights are whole. They may be written or changed, but not computed with."""
+    def gathered(self, to_change: bool = False) -> AbstractContextManager[None]:
+        """Within it, the leader's weights are whole, or every rank's `to_change`. They cannot be computed with."""
         return nullcontext()
 
     def load(self, whole: Mapping[str, Tensor], strict: bool = True) -> None:
