@@ -68,7 +68,7 @@ demo: $(VENV)/has-lmcli
 	cd demo && lmcli eval
 	cd demo && lmcli predict --text 'Last week Nora Quist flew to Lisbon.'
 
-# About three hours. Some of it: make bench ONLY='mlm-step predict'
+# About four hours. Some of it: make bench ONLY='mlm-step predict'
 bench: install
 	$(PIP_INSTALL) -e '.[bench]'
 	$(BIN)/python -m tests.benchmarks $(ONLY)
