@@ -140,10 +140,9 @@ class TrainingLoop:
         saved: Path | LmcliError | None = None
         self._prefetcher.wait()  # it asks the network for its device, and gathered weights are on the CPU
         with self.weights.gathered():
-            if self._has_lora and self.ranks.is_leader:
-                trained = self.optimizers.parameters
-                tensors |= {_TRAINED + name: self.network.get_parameter(name).detach() for name in trained}
             if self.ranks.is_leader:
+                trained = self.optimizers.parameters if self._has_lora else {}
+                tensors |= {_TRAINED + name: self.network.get_parameter(name).detach() for name in trained}
                 try:
                     self.log.flush()
                     state.log_bytes = self.log.size
